@@ -1,0 +1,1 @@
+"""Decide how a model should think about each question."""
