@@ -1,0 +1,127 @@
+"""Guess a question's kind without a model call: a softmax over its words and word pairs.
+
+`scripts/kinds/train.py` fits the weights with the features defined here, so retrain after changing them.
+"""
+
+import json
+import math
+import re
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+WEIGHTS_FILE = Path(__file__).with_name("kinds.json")
+VERSION = 1
+
+KINDS = ("arithmetic", "math", "commonsense", "logic", "puzzle", "open")
+# "unclear" is learned from follow-ups, other languages and unfamiliar tasks. It only ever takes
+# probability away from the kinds.
+LABELS = (*KINDS, "unclear")
+
+SURE_PROBABILITY = 0.8
+MIN_KNOWN_SHARE = 0.5
+# Choices rule "open" out, but a question that reads as wholly open is still an unfamiliar one.
+OPEN_DISCOUNT = 0.1
+# A request is made at the start or the end of a long text, so only this many characters of each are read.
+EDGE = 600
+
+TOKEN = re.compile(r"\d+(?:[.,]\d+)*|\\?[^\W\d_]+|```|[^\w\s$'’]")
+SENTENCE_BREAK = re.compile(r"(?<=[.?!])\s+|(?<=[a-z][.?!])(?=[A-Z])|\n")
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A question's likeliest kind, whether to trust it, and the likeliest kind other than "open"."""
+
+    kind: str
+    sure: bool
+    closed_kind: str
+
+
+def guess_kind(question: str, choices: Sequence[str] = ()) -> Guess:
+    """Guess the kind of a question whose lettered choices, if any, have been split off.
+
+    >>> guess_kind("What is 17 * 23?")
+    Guess(kind='arithmetic', sure=True, closed_kind='arithmetic')
+    """
+    return _shipped_classifier().guess(question, choices)
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """For each feature, one weight a label, in hundredths. A word's own feature is named by the word."""
+
+    weights: Mapping[str, Sequence[int]]
+
+    def guess(self, question: str, choices: Sequence[str] = ()) -> Guess:
+        odds = self._odds(features(question, choices, vocabulary=self.weights))
+        closed_kind = max((kind for kind in KINDS if kind != "open"), key=odds.__getitem__)
+        if choices:
+            odds["open"] *= OPEN_DISCOUNT
+        kind = "open" if not choices and odds["open"] > odds[closed_kind] else closed_kind
+        sure = odds[kind] >= SURE_PROBABILITY * sum(odds.values()) and self._is_familiar(question)
+        return Guess(kind, sure, closed_kind)
+
+    def _odds(self, values: Mapping[str, float]) -> dict[str, float]:
+        known = [(self.weights[name], value) for name, value in values.items() if name in self.weights]
+        scores = [sum(row[i] * value for row, value in known) / 100 for i in range(len(LABELS))]
+        return {label: math.exp(score - max(scores)) for label, score in zip(LABELS, scores, strict=True)}
+
+    def _is_familiar(self, question: str) -> bool:
+        """A softmax can be confident about text it cannot read, so most of the words must be known."""
+        words = [token for token in tokenize(question) if token.isalpha()]
+        return sum(word in self.weights for word in words) >= MIN_KNOWN_SHARE * len(words)
+
+
+def features(question: str, choices: Sequence[str], vocabulary: Container[str]) -> dict[str, float]:
+    """Describe the whole text, its opening, its last sentence and its shape."""
+
+    def read(text: str) -> list[str]:
+        return [token if token in vocabulary else _stand_in(token) for token in tokenize(text)]
+
+    tokens = read(question)
+    last_sentence = read(SENTENCE_BREAK.split(question[-EDGE:].strip())[-1])
+    groups = {
+        "": _terms(tokens),
+        "first:": _terms(["<start>", *tokens[:5]]),
+        "last:": _terms(["<start>", *last_sentence, "<end>"]),
+        "shape:": _shape(tokens, choices),
+    }
+    # Each group has unit length, so a long passage cannot outvote the request around it.
+    return {prefix + term: len(terms) ** -0.5 for prefix, terms in groups.items() for term in terms}
+
+
+def tokenize(text: str) -> list[str]:
+    """Split both ends of a text into lower-case words and signs, with "0" for every number."""
+    if len(text) > 2 * EDGE:
+        text = f"{text[:EDGE]} {text[-EDGE:]}"
+    return ["0" if token[0].isdigit() else token for token in TOKEN.findall(text.lower())]
+
+
+def _stand_in(token: str) -> str:
+    return "<foreign>" if token.isalpha() and not token.isascii() else "<rare>"
+
+
+def _terms(tokens: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([*tokens, *map(" ".join, pairwise(tokens))]))
+
+
+def _shape(tokens: Sequence[str], choices: Sequence[str]) -> list[str]:
+    """Choices of a few words leave no trace: every closed kind has them."""
+    shape = [f"{min(tokens.count('0'), 3)} numbers", f"{min(len(tokens) // 3, 3)} triples"]
+    first_choices = [tokenize(choice[:100]) for choice in choices[:4]]
+    if any(len(choice) > 6 for choice in first_choices):
+        shape.append("long choices")
+    if sum("0" in choice for choice in first_choices) > 1:
+        shape.append("numeric choices")
+    return shape
+
+
+@cache
+def _shipped_classifier() -> Classifier:
+    stored = json.loads(WEIGHTS_FILE.read_text(encoding="utf-8"))
+    if (stored["version"], tuple(stored["labels"])) != (VERSION, LABELS):
+        raise ValueError(f"{WEIGHTS_FILE} was trained for another version of the kind classifier")
+    return Classifier(stored["weights"])
