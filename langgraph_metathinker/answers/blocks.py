@@ -1,0 +1,63 @@
+"""The parts of a reply that are not prose: thinking blocks, fenced blocks and bare code."""
+
+import re
+
+THINKING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning|scratchpad)>", re.IGNORECASE)
+
+# An unclosed fence runs to the end, so that a search never starts over from each opening.
+FENCED_BLOCK = re.compile(
+    r"(?<!`)(?P<fence>`{3,}+)(?P<language>[^`\n]{0,40})\n"
+    r"(?P<code>.*?)(?:(?P<closing>^[ \t]*+(?P=fence)`*+|(?<!`)(?P=fence)\Z)|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
+
+_CODE = re.compile(
+    r"""
+      \b(?:SELECT|INSERT|UPDATE|DELETE|CREATE|ALTER|DROP)\s
+    | ^(?:select|insert|update|delete|def|class|import|return|lambda|function|const|fn)\s
+    | [a-z]{2}_[a-z]                  # snake_case
+    | (?<![\\\w])(?!sqrt|sin|cos|tan|log|ln|exp|pi)[a-zA-Z]{2,30}\((?!s\))   # a call
+    | == | != | && | \|\| | \s--?[a-z]{2} | ^[\[{]\s?["']
+    """,
+    re.VERBOSE,
+)
+
+
+def strip_thinking(reply: str) -> str:
+    """The reply without its thinking blocks. One that is never closed runs to the end."""
+    # A tag that is quoted as code is the subject of the reply, not a part of its structure.
+    quoted = FENCED_BLOCK.finditer(reply)
+    block = next(quoted, None)
+    shown: list[str] = []
+    start: int | None = 0  # where the text being shown began; None inside a thinking block
+    for tag in THINKING_TAG.finditer(reply):
+        while block and block.end() <= tag.start():
+            block = next(quoted, None)
+        in_code = (block and block.start() < tag.start()) or reply.endswith("`", 0, tag.start())
+        if start is not None and in_code:
+            continue
+        if tag[1]:
+            # Some chat templates write the opening tag themselves, so the closing one comes alone.
+            if start:
+                shown.append(reply[start : tag.start()])
+            start = tag.end()
+        elif start is not None:
+            shown.append(reply[start : tag.start()])
+            start = None
+    if start is not None:
+        shown.append(reply[start:])
+    return "".join(shown).strip()
+
+
+def code_of(block: re.Match[str]) -> str:
+    """The contents of a match of FENCED_BLOCK, with the first line's indentation kept."""
+    return block["code"].rstrip().lstrip("\r\n")
+
+
+def last_fenced_block(text: str) -> re.Match[str] | None:
+    blocks = list(FENCED_BLOCK.finditer(text))
+    return blocks[-1] if blocks else None
+
+
+def looks_like_code(text: str) -> bool:
+    return _CODE.search(text) is not None

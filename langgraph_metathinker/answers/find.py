@@ -1,0 +1,75 @@
+"""The answer in a reply: the marked one if there is one, else a careful guess."""
+
+from collections.abc import Sequence
+
+from langgraph_metathinker.answers import prose
+from langgraph_metathinker.answers.blocks import THINKING_TAG, code_of, last_fenced_block, strip_thinking
+from langgraph_metathinker.answers.choices import read_choice
+from langgraph_metathinker.answers.forms import is_phrase, normalize, unwrap
+from langgraph_metathinker.answers.markers import Mark, find_marks
+from langgraph_metathinker.answers.numbers import NUMBER
+
+_NUMERIC_KINDS = ("arithmetic", "math")
+
+
+def find_answer(reply: str, *, kind: str, choices: Sequence[str] = (), finished: bool = True) -> str | None:
+    """A choice's letter, a number in normal form, an expression, a phrase, or code as it was written.
+
+    `kind` only tips the balance in unclear cases, except that the answer to an `open` question is the
+    last fenced block or the whole reply. In a reply that was cut off (`finished=False`), only a marked
+    answer whose end was seen counts.
+
+    >>> find_answer("5 * 250 = 1250\\nAnswer: $1,250.00", kind="arithmetic")
+    '1250'
+    """
+    text = strip_thinking(reply)
+    if kind == "open" and not choices:
+        block = last_fenced_block(text)
+        return ((code_of(block) if block else text) or None) if finished else None
+
+    numeric = kind in _NUMERIC_KINDS
+    marks = find_marks(text)
+    if finished and not text:  # the model never left its thinking block, but may have answered in it
+        marks = [mark for mark in find_marks(THINKING_TAG.sub("\n", reply)) if not mark.in_passing]
+    if not finished and not (marks and marks[-1].complete):
+        return None
+    if mark := _final_mark(marks, choices):
+        return read_choice(mark.text, choices) if choices else _read_mark(mark, numeric)
+    return _guess(text, choices, numeric) if finished else None
+
+
+def _final_mark(marks: list[Mark], choices: Sequence[str]) -> Mark | None:
+    """The last mark, except that a remark such as "this answer is exact" does not replace an answer."""
+    marks = [mark for mark in marks if mark.text][-10:]
+    for mark in reversed(marks):
+        if not mark.in_passing:
+            return mark
+        if read_choice(mark.text, choices) if choices else NUMBER.fullmatch(normalize(mark.text)):
+            return mark
+    return marks[-1] if marks and not choices else None
+
+
+def _read_mark(mark: Mark, numeric: bool) -> str | None:
+    text = mark.text
+    if mark.fenced:
+        return text
+    if text.startswith(("\\[", "$$")):  # displayed mathematics is one line of thought, however it is laid out
+        text = " ".join(text.split())
+    answer = normalize(text)
+    if numeric and is_phrase(text) and not NUMBER.fullmatch(answer) and not text.startswith("`"):
+        return prose.number_in_answer(unwrap(text)) or answer or None
+    return answer or None
+
+
+def _guess(text: str, choices: Sequence[str], numeric: bool) -> str | None:
+    block = last_fenced_block(text)
+    if block and block.end() == len(text) and not choices:
+        return code_of(block) or None
+    sentences = prose.closing_sentences(text)
+    if not sentences or prose.is_refusal(sentences[0]):
+        return None
+    if choices:
+        return next(filter(None, (read_choice(each, choices) for each in sentences)), None)
+    if numeric:
+        return next(filter(None, map(prose.number_in_sentence, sentences)), None)
+    return prose.phrase_in_reply(text)

@@ -1,0 +1,168 @@
+"""The places where a reply says "this is my answer": tags, boxes, labels, JSON and set phrases."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from langgraph_metathinker.answers.blocks import FENCED_BLOCK, code_of, looks_like_code
+
+
+@dataclass(frozen=True)
+class Mark:
+    """The text that a marker points at."""
+
+    text: str
+    complete: bool  # its end was seen, so a cut cannot have shortened it
+    fenced: bool = False
+    in_passing: bool = False  # "the answer is ...", which may be only a remark
+
+
+_ANSWER = (
+    "answer|respuesta|resposta|réponse|antwort|endantwort|risposta|antwoord|odpowiedź|odpověď|svar|"
+    "cevap|yanıt|jawaban|đáp[ ]án|ответ|відповідь|απάντηση|الإجابة|الجواب|תשובה|उत्तर|คำตอบ"
+)
+_ANSWER_CJK = "答案|答え|解答|回答|정답|답변|답|答"
+_FINAL = "final|finale|definitiva|correcta|correta|correcte|akhir"
+
+_MARKER = re.compile(
+    rf"""
+      (?P<block> (?<!`) `{{3,}}+ [^`\n]{{0,40}} \n )
+    | (?P<tag> <(?:final_)?answer> )
+    | (?P<box> \\(?:boxed|fbox) \ ? \{{ )
+    | (?P<json> "(?:final_)?answer" \ ? : \s{{0,9}} | \b(?-i:Answer)\( (?=") )
+    | (?P<label>
+          (?: (?<![^\W_]) (?:{_ANSWER}) (?:\ (?:{_FINAL}))? | {_ANSWER_CJK} ) [*_]{{0,3}} \ ? [:：]
+        | ^ [#* ]{{1,9}} (?:final\ )? answer \**+ [ \r]*+ $
+        | ^ \#{{4}} (?= \ ? [^\n]{{1,80}}+ (?: \s*+ \Z | \s++ (?:question|q): ) ) (?!\ ?[#*]|\ step)
+        | (?<!\S) \#{{4}} (?= \ ? [-$]? [\d.,/]++ [ \r]*+ $ )
+        | ^ (?: ans\ ?[=:] | (?-i:A): (?= \ [-$]?[\d.,/]++ \s*+ \Z ) )
+      )
+    | (?P<phrase>
+          \b (?:{_ANSWER}|(?:correct|best)\ (?:choice|option)) (?:\ (?:{_FINAL}))?
+          \ (?:is|would\ be|should\ be|must\ be|es|é|est|ist|lautet|è) \b (?!\ not\b) [*_]{{0,3}} :?
+        | 答案[是为為][:：]? | 答えは | 정답은
+      )
+    | (?P<next_question> ^ (?:question|q|problem): )
+    """,
+    re.VERBOSE | re.IGNORECASE | re.MULTILINE,
+)
+_TAG_END = re.compile(r"</(?:final_)?answer>|(?=<(?:final_)?answer>)|\Z", re.IGNORECASE)
+_BRACE = re.compile(r"\\[{}]|[{}]|\n\n")
+_JSON_VALUE = re.compile(r'"(?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"|[-\w.+]++(?=\s*+[,}])')
+_GAP = re.compile(r"(?:[*_]{1,3}(?=\s|\Z))?\s*+")
+_LINE_END = re.compile(r"\n|\Z")
+_SENTENCE_END = re.compile(r"(?<=[.!])(?<![ (][A-Z]\.) (?=[A-Z])|。|\n|\Z")
+_PARAGRAPH_END = re.compile(r"\n\r?\n(?=\S)(?![-*] |\d{1,3}[.)] )|\Z")
+_MAX_NESTING = 3
+
+
+def find_marked(text: str) -> str | None:
+    """The text that the last explicit answer marker points at, as written, or None if there is none."""
+    marks = find_marks(text)
+    return next((mark.text for mark in reversed(marks) if mark.text), None)
+
+
+def find_marks(text: str) -> list[Mark]:
+    """Every marked answer in order. Of markers inside one another, the innermost counts."""
+    return [_innermost(mark) for mark in _scan(text)]
+
+
+def _innermost(mark: Mark) -> Mark:
+    for _ in range(_MAX_NESTING):
+        if mark.fenced or looks_like_code(mark.text):
+            break
+        inner = [each for each in _scan(mark.text) if each.text]
+        if not inner or (inner[-1].in_passing and "\n" in mark.text):
+            break
+        mark = replace(inner[-1], complete=mark.complete or inner[-1].complete, in_passing=False)
+    return mark
+
+
+def _scan(text: str) -> Iterator[Mark]:
+    """Read left to right and never look at the same text twice."""
+    position, answered = 0, False
+    while marker := _MARKER.search(text, position):
+        mark, position = None, marker.end()
+        match marker.lastgroup:
+            case "next_question" if answered:
+                return  # the model has run on into a question of its own
+            case "block":
+                mark, position = _inside_block(text, marker.start())
+            case "tag":
+                mark, position = _tagged(text, position)
+            case "box":
+                mark, position = _boxed(text, position)
+            case "json":
+                mark, position = _json_value(text, position)
+            case "label" | "phrase":
+                mark, position = _labelled(text, marker)
+        if mark:
+            answered = answered or bool(mark.text)
+            yield mark
+
+
+def _inside_block(text: str, start: int) -> tuple[Mark | None, int]:
+    """Markers in code do not count, but models also put fences around JSON and around plain working."""
+    block = FENCED_BLOCK.match(text, start)
+    assert block is not None
+    last_line = code_of(block).rpartition("\n")[2]
+    is_json = block["language"].strip() in ("", "json") and block["code"].lstrip().startswith("{")
+    if is_json or last_line.startswith(("Answer:", "\\boxed")):
+        return None, block.start("code")
+    return None, block.end()
+
+
+def _tagged(text: str, start: int) -> tuple[Mark, int]:
+    end = _find(_TAG_END, text, start)
+    contents = text[start : end.start()].strip()
+    if block := FENCED_BLOCK.search(contents):
+        return Mark(code_of(block), bool(end[0] or block["closing"]), fenced=True), end.end()
+    return Mark(contents, complete=bool(end[0])), end.end()
+
+
+def _boxed(text: str, start: int) -> tuple[Mark | None, int]:
+    depth = 1
+    for brace in _BRACE.finditer(text, start):
+        if brace[0] == "\n\n":
+            return None, brace.end()
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return Mark(text[start : brace.start()].strip(), complete=True), brace.end()
+    return Mark(text[start:].strip(), complete=False), len(text)
+
+
+def _json_value(text: str, start: int) -> tuple[Mark | None, int]:
+    value = _JSON_VALUE.match(text, start)
+    if value is None or value[0] == "null":
+        return None, start
+    contents = json.loads(value[0], strict=False) if value[0].startswith('"') else value[0]
+    return Mark(contents.strip(), complete=True), value.end()
+
+
+def _labelled(text: str, marker: re.Match[str]) -> tuple[Mark, int]:
+    """A label points at the rest of its line, or at the block or paragraph that starts there or below."""
+    gap = _find(_GAP, text, marker.end())
+    start, below = gap.end(), "\n" in gap[0]
+    in_passing = marker.lastgroup == "phrase" and not marker[0].endswith(":")
+    end = _find(_SENTENCE_END if in_passing and not below else _LINE_END, text, start)
+    line = text[start : end.start()].strip()
+
+    introduces = line.endswith(":") and not in_passing
+    if block := FENCED_BLOCK.match(text, _find(_GAP, text, end.start()).end() if introduces else start):
+        return Mark(code_of(block), bool(block["closing"]), fenced=True), block.end()
+    if below and _MARKER.match(text, start):
+        return Mark("", complete=True), start
+    if below or introduces or looks_like_code(line) or line.startswith(("1. ", "1) ", "\\[", "$$")):
+        end = _find(_PARAGRAPH_END, text, start)
+    contents = text[start : end.start()].strip()
+    if contents.count("**") == 1:  # the emphasis began before the marker: **Answer: 5**
+        contents = re.sub(r"\*\*(\.?)$", r"\1", contents)
+    return Mark(contents, complete=bool(end[0]), in_passing=in_passing), end.end()
+
+
+def _find(pattern: re.Pattern[str], text: str, start: int) -> re.Match[str]:
+    """Search with a pattern that cannot fail."""
+    found = pattern.search(text, start)
+    assert found is not None
+    return found

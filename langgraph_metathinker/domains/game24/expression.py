@@ -1,0 +1,114 @@
+"""Parse an expression without executing it, and say whether it solves a puzzle."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from langgraph_metathinker.answers.latex import plain_math
+from langgraph_metathinker.domains.base import Verdict
+from langgraph_metathinker.domains.game24.terms import Term
+
+MAX_LENGTH = 500
+MAX_NESTING = 30
+
+_TOKEN = re.compile(r"[0-9]+(?:\.[0-9]+)?|\*\*|//|[^\W\d]+|\S")
+_TIMES = re.compile(r"(?<![^\W\d])[xX](?![^\W\d])")
+_CLOSING = {"(": ")", "[": "]", "{": "}"}
+_SYMBOLS = {"+", "-", "*", "/", *_CLOSING, *_CLOSING.values()}
+
+
+class ExpressionError(ValueError):
+    """The text is not an expression that the game allows. The message says why."""
+
+
+def verify(expression: str, numbers: Sequence[int], target: int = 24) -> Verdict:
+    """Whether the expression uses each number once and comes to exactly the target; if not, why not.
+
+    It may be in plain text or LaTeX, and may be an equation, every side of which must come to the target.
+
+    >>> verify("8 / (3 - 8/3) = 24", [3, 3, 8, 8]).ok
+    True
+    >>> verify("4 * 6", [1, 1, 4, 6]).reason
+    'leaves out 1 and 1'
+    """
+    if len(expression) > MAX_LENGTH:
+        return Verdict(False, f"is longer than {MAX_LENGTH} characters")
+    try:
+        sides = [parse(side) for side in plain_arithmetic(expression).split("=")]
+    except ExpressionError as error:
+        return Verdict(False, str(error))
+    term = max(sides, key=lambda side: len(side.numbers))
+    if misuse := _misuse(Counter(term.numbers), Counter(numbers)):
+        return Verdict(False, misuse)
+    if term.value != target:
+        return Verdict(False, f"comes to {term.value}, not {target}")
+    if any(side.value != target for side in sides):
+        return Verdict(False, f"comes to {target}, but is said to equal something else")
+    return Verdict(True)
+
+
+def plain_arithmetic(text: str) -> str:
+    """The text with LaTeX, typographic signs and `x` for times written as + - * / and brackets."""
+    return _TIMES.sub("*", plain_math(text).replace("\\*", "*")).replace("$", " ").replace("`", " ")
+
+
+def parse(text: str) -> Term:
+    """Parse plain arithmetic on whole numbers. Raises ExpressionError."""
+    if len(text) > MAX_LENGTH:
+        raise ExpressionError(f"is longer than {MAX_LENGTH} characters")
+    tokens = deque(_TOKEN.findall(text))
+    for token in tokens:
+        if token not in _SYMBOLS and not (token.isascii() and token.isdigit()):
+            raise ExpressionError(f"has {token!r}, but only whole numbers, + - * / and brackets are allowed")
+    try:
+        term = _sum(tokens, depth=0)
+    except ZeroDivisionError:
+        raise ExpressionError("divides by zero") from None
+    if tokens:
+        raise ExpressionError("has unbalanced brackets")
+    return term
+
+
+def _sum(tokens: deque[str], depth: int) -> Term:
+    term = _product(tokens, depth)
+    while tokens and tokens[0] in "+-":
+        term = term.combine(tokens.popleft(), _product(tokens, depth))
+    return term
+
+
+def _product(tokens: deque[str], depth: int) -> Term:
+    term = _factor(tokens, depth)
+    while tokens and tokens[0] not in "+-)]}":
+        sign = tokens.popleft() if tokens[0] in "*/" else "*"  # (a)(b) is a product
+        term = term.combine(sign, _factor(tokens, depth))
+    return term
+
+
+def _factor(tokens: deque[str], depth: int) -> Term:
+    if depth > MAX_NESTING:
+        raise ExpressionError(f"is nested more than {MAX_NESTING} deep")
+    if not tokens:
+        raise ExpressionError("ends where a number should be")
+    token = tokens.popleft()
+    if token.isdigit():
+        if tokens and tokens[0].isdigit():
+            raise ExpressionError(f"has no operator between {token} and {tokens[0]}")
+        return Term.of(int(token))
+    if token == "-":
+        return _factor(tokens, depth + 1).negate()
+    if token not in _CLOSING:
+        raise ExpressionError(f"has {token!r} where a number should be")
+    term = _sum(tokens, depth + 1)
+    if not tokens or tokens.popleft() != _CLOSING[token]:
+        raise ExpressionError("has unbalanced brackets")
+    return term
+
+
+def _misuse(used: Counter[int], given: Counter[int]) -> str:
+    faults = [
+        f"uses {number} too often" if number in given else f"uses {number}, which is not given"
+        for number in used - given
+    ]
+    if unused := given - used:
+        faults.append("leaves out " + " and ".join(map(str, unused.elements())))
+    return "; ".join(faults)
