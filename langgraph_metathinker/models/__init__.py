@@ -7,20 +7,21 @@ from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable
 
+from langgraph_metathinker.models.hosted import has_key, load_hosted
 from langgraph_metathinker.models.local import LocalChatModel
 
-__all__ = ["DEFAULT_LOCAL_MODEL", "ChatModel", "default_model_name", "load_model"]
+__all__ = ["DEFAULT_LOCAL_MODEL", "ChatModel", "LocalChatModel", "default_model_name", "load_model"]
 
 ChatModel: TypeAlias = Runnable[LanguageModelInput, AIMessage]
 """A chat model, or one inside a wrapper such as `.bind()` or `.with_retry()`."""
 
-DEFAULT_LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
-# In order of preference: each provider's small model, and the variables that can hold its key.
+# Each provider's small model, in order of preference.
 _HOSTED_DEFAULTS = {
-    "openai": ("gpt-5.4-mini", ["OPENAI_API_KEY"]),
-    "anthropic": ("claude-haiku-4-5", ["ANTHROPIC_API_KEY"]),
-    "google_genai": ("gemini-flash-lite-latest", ["GOOGLE_API_KEY", "GEMINI_API_KEY"]),
+    "openai": "gpt-5.4-mini",
+    "anthropic": "claude-haiku-4-5",
+    "google_genai": "gemini-flash-lite-latest",
 }
 
 _HOW_TO_NAME = 'use "provider:name", as in "openai:gpt-5.4-mini", or "local:<hub id or folder>"'
@@ -30,13 +31,19 @@ def default_model_name() -> str:
     """`METATHINKER_MODEL`, else a small model of a provider whose key is set, else the local one."""
     if name := os.getenv("METATHINKER_MODEL", "").strip():
         return name
-    for provider, (name, key_variables) in _HOSTED_DEFAULTS.items():
-        if any(map(os.getenv, key_variables)):
+    for provider, name in _HOSTED_DEFAULTS.items():
+        if has_key(provider):
             return f"{provider}:{name}"
     return DEFAULT_LOCAL_MODEL
 
 
 def load_model(model: str | Runnable[Any, Any]) -> ChatModel:
+    """The chat model for `"provider:name"` or `"local:<hub id or folder>"`; a chat model is returned as is.
+
+    Raises:
+        ImportError: A package is missing. The one-line message names the remedy.
+        ValueError: The name, a key or the model's files are wrong. Likewise.
+    """
     if isinstance(model, Runnable):
         return model
     if not isinstance(model, str):
@@ -46,9 +53,4 @@ def load_model(model: str | Runnable[Any, Any]) -> ChatModel:
         raise ValueError(f"{model!r} does not name a model: {_HOW_TO_NAME}.")
     if provider == "local":
         return LocalChatModel(model=name)
-    from langchain.chat_models import init_chat_model
-
-    settings: dict[str, Any] = {}
-    if provider == "openai" and os.getenv("OPENAI_BASE_URL"):
-        settings = {"api_key": os.getenv("OPENAI_API_KEY") or "unused", "stream_usage": True}
-    return init_chat_model(name, model_provider=provider, **settings)
+    return load_hosted(provider, name)

@@ -1,0 +1,81 @@
+"""Start mistral.rs on a model's files, and read its replies."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from langgraph_metathinker.models.files import model_folder
+from langgraph_metathinker.models.shutdown import holding_off_exit
+
+if TYPE_CHECKING:
+    from mistralrs import ChatCompletionRequest, Runner
+
+
+def start_engine(name: str, quantization: str | None) -> "Runner":
+    """Load the model `name`, a path or a Hugging Face id, into memory."""
+    if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
+        raise ImportError(
+            'A local model needs the "local" extra: run `pip install ".[local]"` in the checkout, '
+            "or `pip install mistralrs huggingface-hub`."
+        )
+    folder = model_folder(name)
+    # The engine logs to standard output, where results go.
+    os.environ.setdefault("RUST_LOG", "off")
+    # Its threads wait for each other by spinning: with one on every core, any other work stalls them all.
+    os.environ.setdefault("CANDLE_NUM_THREADS", str(max(1, _usable_cores() // 2)))
+    import mistralrs
+
+    try:
+        with _with_flat_rope_settings(folder) as readable:
+            weights = mistralrs.Which.Plain(str(readable), dtype=mistralrs.ModelDType.F32)
+            # One call at a time: a batch of prompts fails on quantized weights on a CPU.
+            return mistralrs.Runner(weights, max_seqs=1, in_situ_quant=quantization)  # type: ignore[arg-type]
+    except ValueError as error:
+        reason = " ".join(str(error).split())
+        raise ValueError(
+            f"mistral.rs cannot load {name!r} ({reason}): name a text model that it supports."
+        ) from error
+
+
+def stream_reply(engine: Any, request: "ChatCompletionRequest") -> Iterator[Any]:
+    """The pieces of a reply. The engine stops writing when this generator is closed or dropped."""
+    with holding_off_exit():
+        pieces = engine.send_chat_completion_request(request)
+    try:
+        while True:
+            with holding_off_exit():
+                piece = next(pieces, None)
+            if piece is None:
+                return
+            yield piece
+    finally:
+        # Only dropping its stream stops the engine, and a traceback would keep this frame alive.
+        del pieces
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def _with_flat_rope_settings(folder: Path) -> Iterator[Path]:
+    """A view of `folder` for mistral.rs, which cannot read the `rope_parameters` of transformers 5."""
+    config = json.loads((folder / "config.json").read_bytes())
+    rope = config.pop("rope_parameters", None) or {}
+    if "rope_theta" not in rope:
+        yield folder
+        return
+    config["rope_theta"] = rope.pop("rope_theta")
+    if rope.get("rope_type", "default") != "default":
+        config["rope_scaling"] = rope
+    with TemporaryDirectory() as view:
+        for file in folder.iterdir():
+            if file.name != "config.json":
+                Path(view, file.name).symlink_to(file)
+        Path(view, "config.json").write_text(json.dumps(config))
+        yield Path(view)
