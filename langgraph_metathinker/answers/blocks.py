@@ -6,8 +6,8 @@ THINKING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning|scratchpad)
 
 # An unclosed fence runs to the end, so that a search never starts over from each opening.
 FENCED_BLOCK = re.compile(
-    r"(?<!`)(?P<fence>`{3,}+)(?P<language>[^`\n]{0,40})\n"
-    r"(?P<code>.*?)(?:(?P<closing>^[ \t]*+(?P=fence)`*+|(?<!`)(?P=fence)\Z)|\Z)",
+    r"(?<![`~])(?P<fence>`{3,}+|~{3,}+)(?P<language>[^`\n]{0,40})\n"
+    r"(?P<code>.*?)(?:(?P<closing>^[ \t]*+(?P=fence)[`~]*+|(?<!`)(?P=fence)\Z)|\Z)",
     re.DOTALL | re.MULTILINE,
 )
 
@@ -16,7 +16,8 @@ _CODE = re.compile(
       \b(?:SELECT|INSERT|UPDATE|DELETE|CREATE|ALTER|DROP)\s
     | ^(?:select|insert|update|delete|def|class|import|return|lambda|function|const|fn)\s
     | [a-z]{2}_[a-z]                  # snake_case
-    | (?<![\\\w])(?!sqrt|sin|cos|tan|log|ln|exp|pi)[a-zA-Z]{2,30}\((?!s\))   # a call
+    | (?<![\\\w])(?!sqrt|sin|cos|tan|log|ln|exp|pi|Answer)[a-zA-Z]{2,30}\((?!s\))   # a call
+    | \w(?<!Answer)\(["']             # a call on a string
     | == | != | && | \|\| | \s--?[a-z]{2} | ^[\[{]\s?["']
     """,
     re.VERBOSE,
@@ -33,7 +34,7 @@ def strip_thinking(reply: str) -> str:
     for tag in THINKING_TAG.finditer(reply):
         while block and block.end() <= tag.start():
             block = next(quoted, None)
-        in_code = (block and block.start() < tag.start()) or reply.endswith("`", 0, tag.start())
+        in_code = (block and block.start() < tag.start()) or _is_quoted(tag)
         if start is not None and in_code:
             continue
         if tag[1]:
@@ -47,6 +48,11 @@ def strip_thinking(reply: str) -> str:
     if start is not None:
         shown.append(reply[start:])
     return "".join(shown).strip()
+
+
+def _is_quoted(tag: re.Match[str]) -> bool:
+    before, after = tag.string[tag.start() - 1 : tag.start()], tag.string[tag.end() : tag.end() + 1]
+    return before == "`" or (before == after and before in ("'", '"'))
 
 
 def code_of(block: re.Match[str]) -> str:

@@ -17,7 +17,8 @@ _LEADING_LETTER = re.compile(
 )
 _SECOND_LETTER = re.compile(r"[)\]]?(?:,? (?:or|and) |, ?| ?[/&] ?)\(?(?:[A-Z]\b|[a-z](?:$|[).,]))")
 _LETTER_IN_PROSE = re.compile(
-    r"(?i:option|choice|letter) \(?([A-Z])\b|\(([A-Za-z])\)|(?<![\w'°.-])([B-HJ-Z]\b(?!['-])|[AI](?=$|[.:),]| is\b))"
+    r"(?i:option|choice|letter) \(?([A-Z])\b|\(([A-Za-z])\)"
+    r"|(?<![\w'°.-])([B-HJ-Z]\b(?!['-])|[AI](?=$|[.:),]| is\b))"
 )
 
 
@@ -39,7 +40,7 @@ def read_choice(text: str, choices: Sequence[str]) -> str | None:
 
 
 def _quoted(text: str, wording: dict[str, str]) -> set[str]:
-    """The choices whose words are in the text. Longest first, so "river bank" does not also count as "bank"."""
+    """The choices whose words are in the text. Longest first, so "river bank" is not also "bank"."""
     words, letters = _words(text), set()
     for letter, choice in sorted(wording.items(), key=lambda item: -len(item[1])):
         if (phrase := _words(choice)).strip() and phrase in words:

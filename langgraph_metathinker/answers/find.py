@@ -1,15 +1,26 @@
 """The answer in a reply: the marked one if there is one, else a careful guess."""
 
+import re
 from collections.abc import Sequence
 
 from langgraph_metathinker.answers import prose
-from langgraph_metathinker.answers.blocks import THINKING_TAG, code_of, last_fenced_block, strip_thinking
+from langgraph_metathinker.answers.blocks import (
+    THINKING_TAG,
+    code_of,
+    last_fenced_block,
+    looks_like_code,
+    strip_thinking,
+)
 from langgraph_metathinker.answers.choices import read_choice
+from langgraph_metathinker.answers.extent import is_list
 from langgraph_metathinker.answers.forms import is_phrase, normalize, unwrap
 from langgraph_metathinker.answers.markers import Mark, find_marks
 from langgraph_metathinker.answers.numbers import NUMBER
 
 _NUMERIC_KINDS = ("arithmetic", "math")
+_POINTS_AT_BLOCK = re.compile(
+    r"(?:see |as |the |shown |code |query |function |plan )+(?:above|below)\.?", re.I
+)
 
 
 def find_answer(reply: str, *, kind: str, choices: Sequence[str] = (), finished: bool = True) -> str | None:
@@ -34,7 +45,11 @@ def find_answer(reply: str, *, kind: str, choices: Sequence[str] = (), finished:
     if not finished and not (marks and marks[-1].complete):
         return None
     if mark := _final_mark(marks, choices):
-        return read_choice(mark.text, choices) if choices else _read_mark(mark, numeric)
+        if choices:
+            return read_choice(mark.text, choices)
+        if _POINTS_AT_BLOCK.fullmatch(mark.text) and (block := last_fenced_block(text)):
+            return (code_of(block) or None) if finished or block["closing"] else None
+        return _read_mark(mark, numeric)
     return _guess(text, choices, numeric) if finished else None
 
 
@@ -53,8 +68,11 @@ def _read_mark(mark: Mark, numeric: bool) -> str | None:
     text = mark.text
     if mark.fenced:
         return text
-    if text.startswith(("\\[", "$$")):  # displayed mathematics is one line of thought, however it is laid out
+    if text.lstrip().startswith(("\\[", "$$")):  # displayed mathematics is one line, however it is laid out
         text = " ".join(text.split())
+    if "\n" in text:
+        is_working = numeric and not looks_like_code(text) and not is_list(text.lstrip())
+        return (prose.concluding_number(text) if is_working else None) or text
     answer = normalize(text)
     if numeric and is_phrase(text) and not NUMBER.fullmatch(answer) and not text.startswith("`"):
         return prose.number_in_answer(unwrap(text)) or answer or None
@@ -65,6 +83,14 @@ def _guess(text: str, choices: Sequence[str], numeric: bool) -> str | None:
     block = last_fenced_block(text)
     if block and block.end() == len(text) and not choices:
         return code_of(block) or None
+    if block and block["language"].strip() and not choices:
+        # What follows code describes it, unless a number was asked for and it gives one.
+        after = text[block.end() :]
+        return (numeric and _guess_in_prose(after, (), numeric)) or code_of(block) or None
+    return _guess_in_prose(text, choices, numeric)
+
+
+def _guess_in_prose(text: str, choices: Sequence[str], numeric: bool) -> str | None:
     sentences = prose.closing_sentences(text)
     if not sentences or prose.is_refusal(sentences[0]):
         return None
@@ -72,4 +98,4 @@ def _guess(text: str, choices: Sequence[str], numeric: bool) -> str | None:
         return next(filter(None, (read_choice(each, choices) for each in sentences)), None)
     if numeric:
         return next(filter(None, map(prose.number_in_sentence, sentences)), None)
-    return prose.phrase_in_reply(text)
+    return None if len(sentences) == 1 and find_marks(text) else prose.phrase_in_reply(text)

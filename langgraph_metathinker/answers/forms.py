@@ -20,7 +20,7 @@ _SPARE_BRACKETS = re.compile(
     r"(^-?|[(\[,=+] ?| - )\(((?:[^()/]|\([^()]*\))+/(?:[^()/]|\([^()]*\))+)\)(?=$| ?[\]),+-])"
 )
 _ARTICLE = re.compile(r"^(?:an?|the) (?=[^\W\d_]{2})")
-_SPARE_SPACE_OR_TIMES = re.compile(r"(?<!\d) | (?!\d)|(?<!\*)\*(?=[a-z(])")
+_SPARE_SPACE_OR_TIMES = re.compile(r"(?<!\d) | (?!\d)|(?<!\*)\*(?= ?[a-z(])")
 
 
 def normalize(answer: str) -> str:

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from langgraph_metathinker.answers.blocks import FENCED_BLOCK, code_of, looks_like_code
+from langgraph_metathinker.answers.extent import end_of_answer, is_list
+from langgraph_metathinker.answers.forms import normalize
+from langgraph_metathinker.answers.numbers import NUMBER
 
 
 @dataclass(frozen=True)
@@ -19,20 +22,20 @@ class Mark:
 
 
 _ANSWER = (
-    "answer|respuesta|resposta|réponse|antwort|endantwort|risposta|antwoord|odpowiedź|odpověď|svar|"
-    "cevap|yanıt|jawaban|đáp[ ]án|ответ|відповідь|απάντηση|الإجابة|الجواب|תשובה|उत्तर|คำตอบ"
+    "answer|respuesta|resposta|réponse|antwort|endantwort|risposta|antwoord|odpowiedź|odpověď|"
+    "svar|cevap|yanıt|jawaban|đáp[ ]án|ответ|відповідь|απάντηση|الإجابة|الجواب|תשובה|उत्तर|คำตอบ"
 )
 _ANSWER_CJK = "答案|答え|解答|回答|정답|답변|답|答"
 _FINAL = "final|finale|definitiva|correcta|correta|correcte|akhir"
 
 _MARKER = re.compile(
     rf"""
-      (?P<block> (?<!`) `{{3,}}+ [^`\n]{{0,40}} \n )
+      (?P<block> (?<![`~]) (?:`{{3,}}+|~{{3,}}+) [^`\n]{{0,40}} \n )
     | (?P<tag> <(?:final_)?answer> )
     | (?P<box> \\(?:boxed|fbox) \ ? \{{ )
     | (?P<json> "(?:final_)?answer" \ ? : \s{{0,9}} | \b(?-i:Answer)\( (?=") )
     | (?P<label>
-          (?: (?<![^\W_]) (?:{_ANSWER}) (?:\ (?:{_FINAL}))? | {_ANSWER_CJK} ) [*_]{{0,3}} \ ? [:：]
+          (?: (?<![^\W_]) (?<!\bto\ ) (?:{_ANSWER}) (?:\ (?:{_FINAL}))? | {_ANSWER_CJK} ) [*_]{{0,3}} \ ? [:：]
         | ^ [#* ]{{1,9}} (?:final\ )? answer \**+ [ \r]*+ $
         | ^ \#{{4}} (?= \ ? [^\n]{{1,80}}+ (?: \s*+ \Z | \s++ (?:question|q): ) ) (?!\ ?[#*]|\ step)
         | (?<!\S) \#{{4}} (?= \ ? [-$]? [\d.,/]++ [ \r]*+ $ )
@@ -53,7 +56,10 @@ _JSON_VALUE = re.compile(r'"(?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"|[-\w
 _GAP = re.compile(r"(?:[*_]{1,3}(?=\s|\Z))?\s*+")
 _LINE_END = re.compile(r"\n|\Z")
 _SENTENCE_END = re.compile(r"(?<=[.!])(?<![ (][A-Z]\.) (?=[A-Z])|。|\n|\Z")
-_PARAGRAPH_END = re.compile(r"\n\r?\n(?=\S)(?![-*] |\d{1,3}[.)] )|\Z")
+_PLACEHOLDER = re.compile(
+    r"\.{3}|…|[<\[](?:your |the )?(?:final )?(?:answer|number|letter|expression)(?: here)?[>\]]", re.I
+)
+_QUESTION = re.compile(r"[A-Z][a-z'’]++ .*\w\?")
 _MAX_NESTING = 3
 
 
@@ -72,8 +78,12 @@ def _innermost(mark: Mark) -> Mark:
     for _ in range(_MAX_NESTING):
         if mark.fenced or looks_like_code(mark.text):
             break
+        if "\n" in mark.text and is_list(mark.text) and "\\boxed" not in mark.text:
+            break
         inner = [each for each in _scan(mark.text) if each.text]
-        if not inner or (inner[-1].in_passing and "\n" in mark.text):
+        if not inner:
+            break
+        if inner[-1].in_passing and "\n" in mark.text and not NUMBER.fullmatch(normalize(inner[-1].text)):
             break
         mark = replace(inner[-1], complete=mark.complete or inner[-1].complete, in_passing=False)
     return mark
@@ -115,7 +125,7 @@ def _inside_block(text: str, start: int) -> tuple[Mark | None, int]:
 
 def _tagged(text: str, start: int) -> tuple[Mark, int]:
     end = _find(_TAG_END, text, start)
-    contents = text[start : end.start()].strip()
+    contents = _trim(text[start : end.start()])
     if block := FENCED_BLOCK.search(contents):
         return Mark(code_of(block), bool(end[0] or block["closing"]), fenced=True), end.end()
     return Mark(contents, complete=bool(end[0])), end.end()
@@ -153,12 +163,24 @@ def _labelled(text: str, marker: re.Match[str]) -> tuple[Mark, int]:
         return Mark(code_of(block), bool(block["closing"]), fenced=True), block.end()
     if below and _MARKER.match(text, start):
         return Mark("", complete=True), start
-    if below or introduces or looks_like_code(line) or line.startswith(("1. ", "1) ", "\\[", "$$")):
-        end = _find(_PARAGRAPH_END, text, start)
-    contents = text[start : end.start()].strip()
+    # The prompt's placeholder is no answer, and nor is the question said again before the working.
+    if _PLACEHOLDER.fullmatch(line) or (end[0] and _QUESTION.fullmatch(line)):
+        return Mark("", complete=True), end.end()
+    if below or not in_passing:
+        end = end_of_answer(text, start, line)
+    contents = _trim(text[text.rfind("\n", 0, start) if below else start : end.start()])
     if contents.count("**") == 1:  # the emphasis began before the marker: **Answer: 5**
         contents = re.sub(r"\*\*(\.?)$", r"\1", contents)
     return Mark(contents, complete=bool(end[0]), in_passing=in_passing), end.end()
+
+
+def _trim(contents: str) -> str:
+    """Without the space around it, except that the first of several lines keeps its indentation."""
+    stripped = contents.strip()
+    if "\n" not in stripped:
+        return stripped
+    _, newline, indent = contents[: contents.index(stripped)].rpartition("\n")
+    return indent + stripped if newline else stripped
 
 
 def _find(pattern: re.Pattern[str], text: str, start: int) -> re.Match[str]:

@@ -9,20 +9,23 @@ from langgraph_metathinker.answers.numbers import NUMBER, normal_form, read_numb
 _SENTENCE_BREAK = re.compile(r"\n|(?<=[.!?])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.) (?=[A-Z])|。")
 _BOLD = re.compile(r"\*\*([^*]+)\*\*(?!:)")
 _REFUSAL = re.compile(
-    r"\b(?:I|we) (?:can ?not|can['’]t|do not|don['’]t|am (?:not|unable)|need more)|I['’]m (?:not|unable|sorry)"
+    r"\b(?:I|we) (?:can ?not|can['’]t|do not|don['’]t|am (?:not|unable)|need more)"
+    r"|I['’]m (?:not|unable|sorry)"
     r"|\b(?:sorry|no idea|not sure|not enough information|cannot be determined)\b",
     re.IGNORECASE,
 )
 _CONCLUSION = re.compile(r"(?:so|thus|therefore|hence),? (.+)", re.IGNORECASE)
 _YES_OR_NO = re.compile(r"(yes|no|true|false)(?:[,.!]|$)", re.IGNORECASE)
-_ALGEBRA = re.compile(r"\b(?:sqrt|pi)|\d(?:pi|sqrt|[a-z]\b)|\^|\b[a-z] ?[-+*/=<>]|[-+*/] ?[a-z]\b")
+_ALGEBRA = re.compile(r"\b(?:sqrt|pi\b)|\d(?:pi|sqrt|[a-z]\b)|\^|\b[a-z] ?[-+*/=<>]|[-+*/] ?[a-z]\b")
 _OPERATION = re.compile(r"[\d)] ?[-+*/x] ?[$(]?\d|\) ?[-+*/x]? ?\(")
 _CLOCK_OR_DATE = re.compile(
     r"\d:\d|\d,\d{1,2}\b|\d ?[ap]\.?m\b|(?:Jan|Febr)uary \d|(?:March|April|May|June|July|August|[a-z]ber) \d",
     re.I,
 )
 _CIRCUMSTANCE = re.compile(
-    r"\b(?:in|after|for|over|during|within|on|from|with|at|by|all|the|per|every) $", re.I
+    r"\b(?:in|after|for|over|during|within|on|from|with|at|by|all|the|per|every) "
+    r"(?:(?:[a-z]+ing|first|last|next|its|his|her|their) )?$",
+    re.I,
 )
 
 
@@ -42,14 +45,22 @@ def number_in_answer(phrase: str) -> str | None:
     if looks_like_code(phrase) or _ALGEBRA.search(plain.replace(" x ", " * ")):
         return None
     if "=" in plain:
-        return read_number(plain.rpartition("=")[2].strip())
+        return read_number(re.split("[=≈]", plain)[-1].strip())
+    if len(bold := _BOLD.findall(phrase)) == 1 and (number := read_number(plain_text(bold[0]))):
+        return number
     is_sentence = len(re.findall(r"[^\W\d_]{2,}", plain)) >= 2 and not NUMBER.match(plain)
     is_plan = len(re.findall(r"[,;] |\bthen\b|->|→", plain)) >= 2 or " or " in plain
     return number_in_sentence(phrase) if is_sentence and not is_plan else None
 
 
+def concluding_number(working: str) -> str | None:
+    """The number in a last sentence such as "So she has 18 eggs"."""
+    sentences = closing_sentences(working)
+    return number_in_sentence(sentences[0]) if sentences and _CONCLUSION.match(sentences[0]) else None
+
+
 def number_in_sentence(sentence: str) -> str | None:
-    """The number that a sentence concludes with: in bold, after the last `=`, or the last that stands free."""
+    """The number a sentence concludes with: in bold, after the last `=`, or the last that stands free."""
     for bold in reversed(_BOLD.findall(sentence)):
         if (number := read_number(plain_text(bold))) is not None:
             return number
@@ -70,7 +81,7 @@ def number_in_sentence(sentence: str) -> str | None:
 
 
 def phrase_in_reply(text: str) -> str | None:
-    """A leading yes or no, the last words in bold, a stated conclusion, or the whole of a one-sentence reply."""
+    """A leading yes or no, the last bold words, a stated conclusion, or all of a one-sentence reply."""
     if verdict := _YES_OR_NO.match(text):
         return verdict[1]
     sentences = closing_sentences(text)
