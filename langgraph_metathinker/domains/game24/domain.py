@@ -30,7 +30,8 @@ class Game24(Domain):
 
     rules = (
         "Reach the target with + - * /, using each number exactly once. "
-        "A move combines two of the numbers into one. Write one move a line: a + b = c (left: the numbers left)"
+        "A move combines two of the numbers into one. "
+        "Write one move a line: a + b = c (left: the numbers left)"
     )
     examples = (
         (

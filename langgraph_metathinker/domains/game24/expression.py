@@ -1,6 +1,7 @@
 """Parse an expression without executing it, and say whether it solves a puzzle."""
 
 import re
+import unicodedata
 from collections import Counter, deque
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ MAX_NESTING = 30
 
 _TOKEN = re.compile(r"[0-9]+(?:\.[0-9]+)?|\*\*|//|[^\W\d]+|\S")
 _TIMES = re.compile(r"(?<![^\W\d])[xX](?![^\W\d])")
+_FRACTION_SIGN = re.compile("[½¼¾⅓⅔]")
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _SYMBOLS = {"+", "-", "*", "/", *_CLOSING, *_CLOSING.values()}
 
@@ -49,6 +51,8 @@ def verify(expression: str, numbers: Sequence[int], target: int = 24) -> Verdict
 
 def plain_arithmetic(text: str) -> str:
     """The text with LaTeX, typographic signs and `x` for times written as + - * / and brackets."""
+    # ½ is one number, not a 1 and a 2 from the hand.
+    text = _FRACTION_SIGN.sub(lambda sign: f" {unicodedata.numeric(sign[0]):.2f}", text)
     return _TIMES.sub("*", plain_math(text).replace("\\*", "*")).replace("$", " ").replace("`", " ")
 
 

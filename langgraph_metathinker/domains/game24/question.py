@@ -16,9 +16,13 @@ _NUMBER = r"(?:0|[1-9]\d{0,17})(?!\d|\.\d)"
 _GOAL = rf"(?<![\d.])(-?(?:[1-9]\d{{0,2}}(?:,\d{{3}})+(?![\d,])|{_NUMBER}))"
 _TARGET = re.compile(
     rf"(?:{vocabulary.BEFORE_TARGET}|[-=]>|→)(?:[ :=]|{vocabulary.TARGET_FILLER})*{_GOAL}"
-    rf"|{_GOAL} ?(?:{vocabulary.AFTER_TARGET})"
+    rf"|{_GOAL} ?(?:{vocabulary.AFTER_TARGET}|(?=(?:from|using) \d))"
 )
 _HAND = re.compile(rf"(?<![\d.-]){_NUMBER}(?:(?:[ ,;、]|{vocabulary.AND})+{_NUMBER})+")
+_COUNT = re.compile(
+    rf"(?<!each )(?<!every )\b({'|'.join(vocabulary.COUNTS)}|{vocabulary.COUNT_DIGIT}) "
+    r"(?:given |basic )?(of|numbers|digits|cards|operat)"
+)
 _GAME_NAME = re.compile(vocabulary.GAME_NAME)
 _ASIDES = re.compile(vocabulary.ASIDES)
 _OPERATIONS = [re.compile(names) for names in vocabulary.OPERATIONS]
@@ -30,9 +34,13 @@ def read_puzzle(question: str) -> tuple[list[int], int] | None:
     """The numbers and the target, or None unless the question is this puzzle under the usual rules."""
     if len(question) > MAX_LENGTH:
         return None
+    if any(sign.isdigit() and not sign.isdecimal() for sign in question):  # 2² would turn into 22 below
+        return None
     text = unicodedata.normalize("NFKC", question).lower().replace("−", "-").replace("–", "-")
     text = re.sub(r"\*\*(\w[^*]*)\*\*", r"\1", re.sub(r"(?m)^ *[-*•] (?=\w)", "", text))
-    text = _ASIDES.sub(" | ", " ".join(text.split()))
+    text = re.sub(r"\btwenty[ -]four\b", "24", " ".join(text.split())).replace(" w/ ", " with ")
+    counts = _COUNT.findall(text)
+    text = _ASIDES.sub(" | ", text)
 
     text, named = _GAME_NAME.subn(" | ", text)
     targets = {int((before or after).replace(",", "")) for before, after in _TARGET.findall(text)}
@@ -46,6 +54,10 @@ def read_puzzle(question: str) -> tuple[list[int], int] | None:
     rest = _HAND.sub(" | ", text)
     if not 2 <= len(numbers) <= 6 or not _asks_nothing_else(rest):
         return None
+    # "Two of the numbers" and "one operation" are other games.
+    for count, things in counts:
+        if (vocabulary.COUNTS.get(count) or int(count)) != (4 if things == "operat" else len(numbers)):
+            return None
     # "Do 3 and 4 make 12?" is a sum, not a puzzle.
     if len(numbers) < 4 and not named and not re.search(vocabulary.SOURCE, rest):
         return None

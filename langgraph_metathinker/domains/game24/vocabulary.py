@@ -14,8 +14,8 @@ def _any_word(text: str) -> str:
 
 
 GAME_NAME = (
-    r"\b(?:game|juego|jogo|jeu|gioco|игра)(?: (?:of|del?|do|du|в))?[ -]?(?:24|twenty[ -]four)\b(?!,? ?\d+,)"
-    r"|(?<!\d)(?:24|twenty[ -]four)[ -]?(?:points? )?(?:game|puzzle|challenge|spiel)\b"
+    r"\b(?:game|juego|jogo|jeu|gioco|игра)(?: (?:of|del?|do|du|в))?[ -]?24\b(?!,? ?\d+,)"
+    r"|(?<!\d)24[ -]?(?:points? )?(?:game|puzzle|challenge|spiel)\b"
     r"|\bmath ?24\b|算?24 ?[点點]|^24(?=:)"
 )
 
@@ -36,17 +36,22 @@ AFTER_TARGET = r"(?:be (?:made|reached|obtained)|(?:zu )?(?:machen|bilden|erreic
 AND = _any_word("and y e et und и") + "|[&和と]"
 SOURCE = _any_word("from use using with out numbers combine con com avec aus mit из usando") + "|[用使]"
 
+# A digit that counts things, as in "use 4 numbers", and is not the end of a hand.
+COUNT_DIGIT = r"(?<![\d,])(?<!\d )(?<!and )(?<!from )[2-6]"
+
 # Remarks that leave the rules as they are, although they hold a number or a word that is otherwise refused.
 _EXTRAS = _any_word("powers exponents exponentiation factorials? roots concatenation repeats reuse")
 ASIDES = "|".join(
     [
-        r"(?<![\d,])(?<!\d )(?<!and )(?<!from )[2-6] (?:given |basic )?(?:numbers|digits|cards|operations)\b",
+        rf"{COUNT_DIGIT} (?:given |basic )?(?:numbers|digits|cards|operations)\b",
         rf"\b(?:no|without) {_EXTRAS}(?:,? (?:or |and )?{_EXTRAS})*",
         r"\b(?:in )?any order\b|\bstep[ -]by[ -]step\b|\b(?:exactly |only )?(?:one|1) time\b",
         r"\b(?:can't|cannot|can not) (?:solve|figure out|work out|find)\b",
         r"\b(?:is it|if it is|if it's|or is it) (?:im)?possible\b",
     ]
 )
+
+COUNTS = {"one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6}
 
 OPERATIONS = [
     r"\+|加|" + _any_word("add adding addition plus sumas? soma addizione сложение"),
@@ -59,15 +64,16 @@ OPERATIONS = [
 WORDS = frozenset(
     _words("""
     a all allowed an and answer appear are arithmetic as basic be brackets build by can card cards classic
-    combination combine combining come could dealt digit digits do does each elementary equation every exactly
-    explain expression figure final find following for formula four five six three two from game give given got hand
-    have hello help here hey hi homework how i if in input integers is it just let lets m make math mathematical
-    may me must my need needed number numbers of ok on once one only operation operations operators or out parentheses
-    play playing please possible problem puzzle question reasoning rules s should show so solution solve standard
-    steps stuck tell thank thanks that the them then there these think this those to try trying turn up us use used
-    uses using usual value values want way we what which with work would write you your
-    cada cómo como con de el la las los número números operaciones partir puedo puedes se sola solo una usa usando
-    vez y   apenas com e operações os posso uma use
+    combination combine combined combining come could dealt digit digits do does each elementary equation
+    every exactly explain expression figure final find following for formula four five six three two from
+    game give given got hand have hello help here hey hi homework how i if in input integers is it just let
+    lets m make math mathematical may me must my need needed number numbers of ok on once one only operation
+    operations operators or out parentheses play playing please pls possible problem puzzle question
+    reasoning rules s should show so solution solve standard steps stuck tell thank thanks that the them
+    then there these think this those to try trying turn up us use used uses using usual value values want
+    way we what which with work would write you your
+    cada cómo como con de el la las los número números operaciones partir puedo puedes se sola solo una usa
+    usando vez y   apenas com e operações os posso uma use
     à avec chaque chacun comment en et fois le les nombre nombres opérations peut seule une utilisant
     come i numeri ogni volta
     aus das dem den der die einmal genau ich jede kann man mit und wie zahl zahlen grundrechenarten
