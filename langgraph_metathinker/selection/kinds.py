@@ -21,6 +21,9 @@ KINDS = ("arithmetic", "math", "commonsense", "logic", "puzzle", "open")
 LABELS = (*KINDS, "unclear")
 
 SURE_PROBABILITY = 0.8
+# Riddles, small talk and short logic all read like commonsense, unless the choices are those of a quiz.
+SURE_OF_COMMONSENSE = 0.95
+SURE_OF_COMMONSENSE_QUIZ = 0.7
 MIN_KNOWN_SHARE = 0.5
 # Choices rule "open" out, but a question that reads as wholly open is still an unfamiliar one.
 OPEN_DISCOUNT = 0.1
@@ -29,6 +32,10 @@ EDGE = 600
 
 TOKEN = re.compile(r"\d+(?:[.,]\d+)*|\\?[^\W\d_]+|```|[^\w\s$'’]")
 SENTENCE_BREAK = re.compile(r"(?<=[.?!])\s+|(?<=[a-z][.?!])(?=[A-Z])|\n")
+FOLLOW_UP = re.compile(r"\W*(and|but|also|now|then|same|what about|how about|what if)\b", re.IGNORECASE)
+# A longer text that opens like a follow-up has room to be a whole question.
+MAX_FOLLOW_UP_TOKENS = 16
+NUMBER_WORDS = {"two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "dozen", "half"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ def guess_kind(question: str, choices: Sequence[str] = ()) -> Guess:
 
 @dataclass(frozen=True)
 class Classifier:
-    """For each feature, one weight a label, in hundredths. A word's own feature is named by the word."""
+    """For each feature, one weight a label, in tenths. A word's own feature is named by the word."""
 
     weights: Mapping[str, Sequence[int]]
 
@@ -61,18 +68,33 @@ class Classifier:
         if choices:
             odds["open"] *= OPEN_DISCOUNT
         kind = "open" if not choices and odds["open"] > odds[closed_kind] else closed_kind
-        sure = odds[kind] >= SURE_PROBABILITY * sum(odds.values()) and self._is_familiar(question)
+        likely = odds[kind] >= _probability_needed(kind, question, choices) * sum(odds.values())
+        sure = likely and self._is_familiar(question) and not _is_follow_up(question)
         return Guess(kind, sure, closed_kind)
 
     def _odds(self, values: Mapping[str, float]) -> dict[str, float]:
         known = [(self.weights[name], value) for name, value in values.items() if name in self.weights]
-        scores = [sum(row[i] * value for row, value in known) / 100 for i in range(len(LABELS))]
+        scores = [sum(row[i] * value for row, value in known) / 10 for i in range(len(LABELS))]
         return {label: math.exp(score - max(scores)) for label, score in zip(LABELS, scores, strict=True)}
 
     def _is_familiar(self, question: str) -> bool:
         """A softmax can be confident about text it cannot read, so most of the words must be known."""
         words = [token for token in tokenize(question) if token.isalpha()]
         return sum(word in self.weights for word in words) >= MIN_KNOWN_SHARE * len(words)
+
+
+def _probability_needed(kind: str, question: str, choices: Sequence[str]) -> float:
+    if kind != "commonsense":
+        return SURE_PROBABILITY
+    # A quiz offers several new things. Logic offers yes, no and maybe, or the question's own names.
+    asked = set(tokenize(question))
+    repeated = sum(asked.issuperset(choice) for choice in _first_choices(choices))
+    return SURE_OF_COMMONSENSE_QUIZ if len(choices) > 3 and repeated < 3 else SURE_OF_COMMONSENSE
+
+
+def _is_follow_up(question: str) -> bool:
+    """Its kind is that of an earlier turn, which the classifier does not see."""
+    return bool(FOLLOW_UP.match(question[:EDGE])) and len(tokenize(question)) <= MAX_FOLLOW_UP_TOKENS
 
 
 def features(question: str, choices: Sequence[str], vocabulary: Container[str]) -> dict[str, float]:
@@ -110,13 +132,19 @@ def _terms(tokens: Sequence[str]) -> list[str]:
 
 def _shape(tokens: Sequence[str], choices: Sequence[str]) -> list[str]:
     """Choices of a few words leave no trace: every closed kind has them."""
-    shape = [f"{min(tokens.count('0'), 3)} numbers", f"{min(len(tokens) // 3, 3)} triples"]
-    first_choices = [tokenize(choice[:100]) for choice in choices[:4]]
+    numbers = sum(token == "0" or token in NUMBER_WORDS for token in tokens)
+    shape = [f"{min(numbers, 3)} numbers", f"{len(tokens).bit_length()} bits long"]
+    shape.append(f"{min(tokens.count('<rare>'), 3)} rare")
+    first_choices = _first_choices(choices)
     if any(len(choice) > 6 for choice in first_choices):
         shape.append("long choices")
     if sum("0" in choice for choice in first_choices) > 1:
         shape.append("numeric choices")
     return shape
+
+
+def _first_choices(choices: Sequence[str]) -> list[list[str]]:
+    return [tokenize(choice[:100]) for choice in choices[:4]]
 
 
 @cache

@@ -7,9 +7,12 @@ length say little by themselves.
 import json
 import random
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from langgraph_metathinker.selection.kinds import SENTENCE_BREAK
 
 HERE = Path(__file__).parent
 DATA = HERE.parents[2] / "shared" / "data"
@@ -19,6 +22,10 @@ MODEL_LABELLED = "model-labelled"
 RESERVED_ROWS = 1000
 
 WRAPPED_PER_SOURCE = 250
+FOLLOW_UPS = 300
+RETOPICKED_COPIES = 4
+COMMON_WORDS = 150
+WORD = re.compile(r"\b[a-z]{3,}\b")
 NUMBER = re.compile(r"(?<![$\d.,])\d+(?![\d.,])")
 
 
@@ -62,9 +69,37 @@ def read_model_labelled(path: Path) -> list[Example]:
     return examples
 
 
+def read_wrappers() -> list[Example]:
+    return read_model_labelled(HERE / "wrappers.txt")
+
+
 def with_variants(examples: Sequence[Example]) -> list[Example]:
     rng = random.Random(0)
-    return [*(_restyled(example, rng) for example in examples), *_wrapped(examples, rng)]
+    restyled = [_restyled(example, rng) for example in examples]
+    return [*restyled, *_wrapped(examples, rng), *_follow_ups(examples), *_retopicked(examples, rng)]
+
+
+def _retopicked(examples: Sequence[Example], rng: random.Random) -> Iterator[Example]:
+    """Swap in words from CommonsenseQA, or else every everyday word would count as a sign of commonsense."""
+    words = [word for row in examples if row.label == "commonsense" for word in WORD.findall(row.question)]
+    common = {word for word, _ in Counter(words).most_common(COMMON_WORDS)}
+    topical = [word for word in words if word not in common]
+
+    def swap(word: re.Match[str]) -> str:
+        return rng.choice(topical) if word[0] not in common and rng.random() < 0.3 else word[0]
+
+    for example in examples:
+        if example.source == MODEL_LABELLED:
+            for _ in range(RETOPICKED_COPIES):
+                question = WORD.sub(swap, example.question)
+                yield _restyled(replace(example, source="retopicked", question=question), rng)
+
+
+def _follow_ups(examples: Sequence[Example]) -> list[Example]:
+    """Without its story, a word problem's last sentence is a follow-up: "How much does he have left?"."""
+    stories = [SENTENCE_BREAK.split(row.question.strip()) for row in examples if row.source == "gsm8k-train"]
+    endings = [sentences[-1] for sentences in stories if len(sentences) > 2 and len(sentences[-1]) < 60]
+    return [Example("unclear", "follow-up", ending) for ending in endings[:FOLLOW_UPS]]
 
 
 def _restyled(example: Example, rng: random.Random) -> Example:
@@ -85,7 +120,7 @@ def _restyled(example: Example, rng: random.Random) -> Example:
 
 def _wrapped(examples: Sequence[Example], rng: random.Random) -> Iterator[Example]:
     """Put questions inside requests: "Translate this: <a sum>" is open, "Quick one: <a sum>" is still a sum."""
-    wrappers = read_model_labelled(HERE / "wrappers.txt")
+    wrappers = read_wrappers()
     for source in sorted({example.source for example in examples}):
         pool = [example for example in examples if example.source == source]
         for example in rng.sample(pool, min(WRAPPED_PER_SOURCE, len(pool) // 3)):
