@@ -89,6 +89,7 @@ class WatchedEngine:
 
     def __init__(self, engine):
         self.engine = engine
+        self.max_sequence_length = engine.max_sequence_length
         self.dropped = threading.Event()
         self.ended = False
 
@@ -276,9 +277,13 @@ async def test_the_loop_runs_during_a_call_and_cancelling_stops_the_engine(watch
 def test_a_process_prints_nothing_and_exits_cleanly_in_the_middle_of_a_call(small_model):  # noqa: F811
     result = run_python(f"""
 import threading
-stream = load_model({small_model!r}).stream({STORY!r})
-next(stream)
-threading.Thread(target=list, args=[stream], daemon=True).start()
+model, started = load_model({small_model!r}), threading.Event()
+def read():
+    for _ in model.stream({STORY!r}):
+        started.set()
+for _ in range(2):
+    threading.Thread(target=read, daemon=True).start()
+started.wait()
 """)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 

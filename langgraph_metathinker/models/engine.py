@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -14,6 +15,9 @@ from langgraph_metathinker.models.shutdown import holding_off_exit
 
 if TYPE_CHECKING:
     from mistralrs import ChatCompletionRequest, Runner
+
+# An engine raises "Already borrowed" if two threads hand it a request at once.
+_sending = threading.Lock()
 
 
 def start_engine(name: str, quantization: str | None) -> "Runner":
@@ -44,7 +48,8 @@ def start_engine(name: str, quantization: str | None) -> "Runner":
 
 def stream_reply(engine: Any, request: "ChatCompletionRequest") -> Iterator[Any]:
     """The pieces of a reply. The engine stops writing when this generator is closed or dropped."""
-    with holding_off_exit():
+    with _sending, holding_off_exit():
+        context_length = engine.max_sequence_length()
         pieces = engine.send_chat_completion_request(request)
     try:
         while True:
@@ -53,6 +58,13 @@ def stream_reply(engine: Any, request: "ChatCompletionRequest") -> Iterator[Any]
             if piece is None:
                 return
             yield piece
+    except ValueError as error:
+        if "Prompt sequence length" not in str(error):
+            raise
+        raise ValueError(
+            f"The prompt is longer than the {context_length} tokens that the local model can read: "
+            "shorten it, or name a model with a longer context."
+        ) from None
     finally:
         # Only dropping its stream stops the engine, and a traceback would keep this frame alive.
         del pieces

@@ -87,16 +87,8 @@ class LocalChatModel(BaseChatModel):
             stop_seqs=stop or None,
             stream=True,
         )
-        try:
-            for piece in stream_reply(self._engine, request):
-                yield self._as_chunk(piece)
-        except ValueError as error:
-            if "Prompt sequence length" not in str(error):
-                raise
-            raise ValueError(
-                f"The prompt is longer than the {self._engine.max_sequence_length()} tokens that "
-                f"{self.model} can read: shorten it, or name a model with a longer context."
-            ) from None
+        for piece in stream_reply(self._engine, request):
+            yield self._as_chunk(piece)
 
     async def _astream(
         self,
@@ -116,7 +108,7 @@ class LocalChatModel(BaseChatModel):
 
     def _as_chunk(self, piece: Any) -> ChatGenerationChunk:
         choice = piece.choices[0]
-        message = AIMessageChunk(choice.delta.content or "")
+        message = AIMessageChunk(content=choice.delta.content or "")
         if reason := choice.finish_reason:
             message.chunk_position = "last"
             message.response_metadata = {

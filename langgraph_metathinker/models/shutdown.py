@@ -7,9 +7,11 @@ import atexit
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from weakref import WeakSet
 
 _changed = threading.Condition()
 _threads_inside: set[int] = set()
+_callers: WeakSet[threading.Thread] = WeakSet()
 _exiting = threading.Event()
 
 
@@ -19,6 +21,7 @@ def holding_off_exit() -> Iterator[None]:
     with _changed:
         if _exiting.is_set():
             raise SystemExit
+        _callers.add(threading.current_thread())
         _threads_inside.add(threading.get_ident())
     try:
         yield
@@ -29,7 +32,11 @@ def holding_off_exit() -> Iterator[None]:
 
 
 @atexit.register
-def _wait_for_threads_inside() -> None:
+def _wait_for_callers() -> None:
     with _changed:
         _exiting.set()
         _changed.wait_for(lambda: not _threads_inside)
+    # Their way out leads through more native code, pydantic's. An idle one never ends, hence the timeout.
+    for thread in list(_callers):
+        if thread.daemon:
+            thread.join(timeout=1)
