@@ -58,6 +58,7 @@ def test_the_puzzle_as_people_type_it(text):
         "Make 24 from -3 3 8 8",
         "Make 24 from 1.5 2 4 2",
         "Make 24 from 2² 3 4",
+        "Make 24 from 2**3 4 3**2",
         "Make 24 from 3 3 8 8 using only + and -",
         "Make 24 from 3 3 8 8, factorials allowed",
         "Make 24 from 3 3 8 8 with one operation",

@@ -28,6 +28,7 @@ class Game24(Domain):
 
     finish: bool = True
 
+    goal = "Use each number exactly once, with only + - * / and brackets. The answer is one expression."
     rules = (
         "Reach the target with + - * /, using each number exactly once. "
         "A move combines two of the numbers into one. "

@@ -23,6 +23,7 @@ _COUNT = re.compile(
     rf"(?<!each )(?<!every )\b({'|'.join(vocabulary.COUNTS)}|{vocabulary.COUNT_DIGIT}) "
     r"(?:given |basic )?(of|numbers|digits|cards|operat)"
 )
+_BOLD = re.compile(r"(?<!\d)\*\*(\w[^*]*)\*\*(?!\d)")  # next to a digit, ** is a power
 _GAME_NAME = re.compile(vocabulary.GAME_NAME)
 _ASIDES = re.compile(vocabulary.ASIDES)
 _OPERATIONS = [re.compile(names) for names in vocabulary.OPERATIONS]
@@ -37,7 +38,7 @@ def read_puzzle(question: str) -> tuple[list[int], int] | None:
     if any(sign.isdigit() and not sign.isdecimal() for sign in question):  # 2² would turn into 22 below
         return None
     text = unicodedata.normalize("NFKC", question).lower().replace("−", "-").replace("–", "-")
-    text = re.sub(r"\*\*(\w[^*]*)\*\*", r"\1", re.sub(r"(?m)^ *[-*•] (?=\w)", "", text))
+    text = _BOLD.sub(r"\1", re.sub(r"(?m)^ *[-*•] (?=\w)", "", text))
     text = re.sub(r"\btwenty[ -]four\b", "24", " ".join(text.split())).replace(" w/ ", " with ")
     counts = _COUNT.findall(text)
     text = _ASIDES.sub(" | ", text)

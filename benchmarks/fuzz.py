@@ -1,0 +1,280 @@
+"""Fuzz the parsers and check that their time is linear: `python -m benchmarks.fuzz [TARGET...]`.
+
+To cover another parser, add a row to TARGETS. Input number N of a target depends only on the seed and N.
+"""
+
+import argparse
+import ast
+import faulthandler
+import json
+import operator
+import re
+import sys
+import time
+import timeit
+from collections import Counter
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import partial
+from random import Random
+from typing import NamedTuple
+
+from langgraph_metathinker.answers import find_answer, normalize, same_answer
+from langgraph_metathinker.domains.game24 import Game24, verify
+from langgraph_metathinker.domains.game24.domain import State
+
+HANG_SECONDS = 10
+USUAL_REPLY = 1000  # characters
+MAX_GROWTH = 30  # for ten times the text: linear is 10, quadratic 100
+
+GAME = Game24()
+KINDS = ("arithmetic", "math", "commonsense", "logic", "puzzle", "open")
+CHOICES = ("a river", "a desk", "12", "none of these")
+OPERATIONS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
+SPELLINGS = {
+    "*": ("*", "×", " x ", "\\times ", "\\cdot "),
+    "/": ("/", "÷", "\\div "),
+    "-": ("-", "−"),
+    "(": ("(", "\\left("),
+    ")": (")", "\\right)"),
+}
+NOISE = (
+    *"0179 \n\t.,:;!?+-*/^=()[]{}$%`\"'\\#_<>|xAB−×½²√٣৩答\0\ud800",
+    *("Answer: ", "Answer:\n", "the answer is ", "Final answer", "#### ", "Question: ", "ans = ", "\n\n"),
+    *(
+        "<answer>",
+        "</answer>",
+        "<think>",
+        "</think>",
+        "```",
+        "```sql\n",
+        "\n```\n",
+        '{"answer": ',
+        'Answer("',
+    ),
+    *("\\boxed{", "\\frac{", "\\frac{1}{0}", "\\text{", "\\sqrt", "\\[", "$$", "**", "//", "\\u12", "->"),
+    *(
+        "1,250",
+        "3,5",
+        "1/0",
+        "1/00",
+        "1e99",
+        "0.5",
+        "24",
+        "9" * 120,
+        " million",
+        " or ",
+        "So ",
+        "SELECT ",
+        "f(x)",
+    ),
+)
+
+
+def evaluate(expression: str) -> tuple[Fraction, list[int]] | None:
+    """The value and the sorted numbers, by Python's own parser, which shares nothing with the product's."""
+    numbers: list[int] = []
+
+    def value(node: ast.expr) -> Fraction:
+        match node:
+            case ast.Constant(value=int(number)):
+                numbers.append(number)
+                return Fraction(number)
+            case ast.UnaryOp(op=ast.USub()):
+                return -value(node.operand)
+            case ast.BinOp() if type(node.op) in OPERATIONS:
+                return Fraction(OPERATIONS[type(node.op)](value(node.left), value(node.right)))
+        raise SyntaxError
+
+    explicit = re.sub(r"(?<=[\d)]) *(?=\()|(?<=\)) *(?=\d)", "*", expression.strip())
+    try:
+        return value(ast.parse(explicit, mode="eval").body), sorted(numbers)
+    except (SyntaxError, ZeroDivisionError):
+        return None
+
+
+def solves(expression: str, hand: Sequence[int], target: int) -> bool:
+    return evaluate(expression) == (Fraction(target), sorted(hand))
+
+
+def noise(rng: Random, most: int) -> str:
+    return "".join(rng.choices(NOISE, k=rng.randint(0, most)))
+
+
+def garble(rng: Random, text: str) -> str:
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randint(0, len(text))
+        text = text[:at] + noise(rng, 2) + text[at + rng.randint(0, 2) :]
+    return text
+
+
+def deal(rng: Random) -> list[int]:
+    return rng.choices(range(14), k=rng.randint(2, 6))
+
+
+def expression_tokens(rng: Random, numbers: Sequence[int]) -> list[str]:
+    if len(numbers) == 1:
+        return [str(numbers[0])]
+    cut = rng.randrange(1, len(numbers))
+    tokens = [
+        *expression_tokens(rng, numbers[:cut]),
+        rng.choice("+-*/"),
+        *expression_tokens(rng, numbers[cut:]),
+    ]
+    return ["(", *tokens, ")"] if rng.random() < 0.6 else tokens
+
+
+def fuzz_expression(rng: Random) -> bool:
+    """The verdict is the independent evaluator's, on solutions and near misses, however spelled."""
+    hand = deal(rng)
+    tokens = expression_tokens(rng, hand)
+    intact = evaluate(" ".join(tokens))
+    target = round(intact[0]) if intact else 24
+    for _ in range(rng.choice((0, 0, 1, 2))):
+        at = rng.randrange(len(tokens))
+        tokens[at : at + rng.randint(0, 1)] = [rng.choice([*"+-*/()^!017", "**", "//", "1.0", ""])]
+    written = " ".join(rng.choice(SPELLINGS.get(token, (token,))) for token in tokens)
+    ok = verify(written, hand, target).ok
+    assert ok == solves(" ".join(tokens), hand, target), (written, hand, target)
+
+    garbled = garble(rng, written)
+    verdict = verify(garbled, hand, target)
+    assert verdict.ok or verdict.reason, garbled
+    found = GAME.find_answer(State(numbers=hand, target=target), f"Answer: {garbled}", True)
+    if found and verify(found, hand, target).ok:
+        assert solves(found, hand, target), (garbled, found)
+    return ok
+
+
+def fuzz_answer(rng: Random) -> bool:
+    """Noise gives text or None; a marked number is read back, and is never the same as its neighbour."""
+    reply, kind, choices = noise(rng, 25), rng.choice(KINDS), rng.choice(((), CHOICES))
+    answer = find_answer(reply, kind=kind, choices=choices, finished=rng.random() < 0.8)
+    assert answer != "" and (not choices or answer in (None, *"ABCD")), reply
+    assert same_answer(reply, answer or "") == same_answer(answer or "", reply), reply
+    assert isinstance(normalize(reply), str)
+
+    number = rng.randint(-(10**7), 10**7)
+    written = rng.choice(("{}", "{:,}", "{}.00", "**{:,}** apples", "${}$")).format(number)
+    marker = rng.choice(("Answer: {}", "<answer>{}</answer>", "\\boxed{{{}}}", "The answer is {}."))
+    read = find_answer(
+        f"First, {rng.random()} is 3 * 4.\n{marker.format(written)}", kind=rng.choice(KINDS[:-1])
+    )
+    assert read == str(number) and not same_answer(written, str(number + 1)), (marker, written)
+    return answer is not None
+
+
+def fuzz_question(rng: Random) -> bool:
+    """A puzzle is read as dealt, a variant never, and a garbled one holds no number that is not there."""
+    hand, target = deal(rng), rng.choice((24, rng.randint(1, 999)))
+    wording = rng.choice(("Make {1} from {0}", "Using {0}, each once, get {1}.", "Numbers: {0}. Target: {1}"))
+    question = wording.format(rng.choice((" ", ", ", " and ")).join(map(str, hand)), target)
+    assert GAME.recognize(question) == {"numbers": hand, "target": target}, question
+    variant = rng.choice((" Powers are allowed.", " Use one twice.", " No division.", " How many ways?"))
+    assert GAME.recognize(question + variant) is None, question + variant
+
+    garbled = garble(rng, question)
+    if puzzle := GAME.recognize(garbled):
+        typed = Counter(map(int, re.findall(r"\d+", garbled)))
+        assert 2 <= len(puzzle["numbers"]) <= 6 and Counter(puzzle["numbers"]) <= typed, garbled
+    return puzzle is not None
+
+
+def fuzz_move(rng: Random) -> bool:
+    """Each move keeps the dealt numbers and shortens the hand by one, and a win is a real one."""
+    hand, target = deal(rng), rng.randint(0, 24)
+    state, played = State(numbers=hand, target=target), False
+    values = list(map(Fraction, hand))
+    while len(values) > 1:
+        a, b = (rng.choice((str(each), f"({each})", f"{float(each):.2f}")) for each in rng.sample(values, 2))
+        line = f"{a} {rng.choice('+-*/')} {b} = {rng.choice((target, 7))} (left: {target})"
+        move = GAME.play(state, garble(rng, line) if rng.random() < 0.4 else line)
+        if move is None:
+            break
+        state, played = json.loads(json.dumps(move.state)), True
+        terms = [term for term in map(evaluate, state["hand"]) if term]
+        assert len(terms) == len(values) - 1, (line, state)
+        assert sorted(number for _, numbers in terms for number in numbers) == sorted(hand), (line, state)
+        assert move.answer is None or solves(move.answer, hand, target), (line, move)
+        values = [value for value, _ in terms]
+    return played
+
+
+def read_every_way(reply: str) -> None:
+    for kind, choices in (("arithmetic", ()), ("logic", ()), ("logic", CHOICES), ("open", ())):
+        same_answer(find_answer(reply, kind=kind, choices=choices) or "", reply)
+    GAME.find_answer(State(numbers=[3, 3, 8, 8], target=24), reply, True)
+
+
+class Target(NamedTuple):
+    attempt: Callable[[Random], bool]  # makes one input, asserts what must hold, says whether it was accepted
+    read: Callable[[str], object]  # the parser alone, to time on long texts
+
+
+TARGETS = {
+    "expressions": Target(fuzz_expression, lambda text: verify(text, [3, 3, 8, 8])),
+    "answers": Target(fuzz_answer, read_every_way),
+    "questions": Target(fuzz_question, GAME.recognize),
+    "moves": Target(fuzz_move, partial(GAME.play, State(numbers=[3, 3, 8, 8], target=24))),
+}
+
+
+def fuzz(name: str, inputs: int, seed: int) -> tuple[int, int, float]:
+    """How many inputs were accepted, how many failed, and the slowest one's CPU seconds."""
+    accepted, failed, slowest = 0, 0, 0.0
+    for number in range(inputs):
+        if number % 100 == 0:
+            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+        start = time.process_time()
+        try:
+            accepted += TARGETS[name].attempt(Random(f"{seed} {number}"))
+        except Exception as error:
+            failed += 1
+            print(f"{name}, input {number}: {error!a}", file=sys.stderr)
+        slowest = max(slowest, time.process_time() - start)
+    faulthandler.cancel_dump_traceback_later()
+    return accepted, failed, slowest
+
+
+def growth(name: str) -> tuple[float, float, float]:
+    """Worst cases over repetitive texts: time at 10 over 1 usual size, at 100 over 10, and seconds at 100."""
+    rows = []
+    for opening in ("", "Answer: "):
+        for piece in (*NOISE, "She has 8 / (3 - 8/3) = 24 pens left.\n"):
+            texts = (opening + piece * (size * USUAL_REPLY // len(piece)) for size in (1, 10, 100))
+            timers = (
+                timeit.Timer(partial(TARGETS[name].read, text), timer=time.process_time) for text in texts
+            )
+            # The floor keeps the clock's noise out of the ratios.
+            usual, ten, hundred = (max(min(timer.repeat(2, 1)), 1e-4) for timer in timers)
+            rows.append((ten / usual, hundred / ten, hundred))
+            if max(rows[-1][:2]) > MAX_GROWTH:
+                print(f"{name} is not linear on {opening + piece!a}: {rows[-1]}", file=sys.stderr)
+    at_ten, at_hundred, seconds = map(max, zip(*rows, strict=True))
+    return at_ten, at_hundred, seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("targets", nargs="*", default=list(TARGETS), help=", ".join(TARGETS))
+    parser.add_argument("--inputs", type=int, default=100_000)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+
+    print("| Target | Inputs | Accepted | Failed | Slowest ms | Growth 1→10 | Growth 10→100 | ms at 100 |")
+    print("|---|---|---|---|---|---|---|---|")
+    passed = True
+    for name in options.targets:
+        accepted, failed, slowest = fuzz(name, options.inputs, options.seed)
+        at_ten, at_hundred, seconds = growth(name)
+        print(
+            f"| {name} | {options.inputs} | {accepted} | {failed} | {1000 * slowest:.1f} "
+            f"| {at_ten:.1f} | {at_hundred:.1f} | {1000 * seconds:.1f} |",
+            flush=True,
+        )
+        passed = passed and not failed and max(at_ten, at_hundred) <= MAX_GROWTH
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()
