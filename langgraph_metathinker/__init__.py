@@ -1,1 +1,56 @@
-"""Decide how a model should think about each question."""
+"""Decide how a model should think about each question.
+
+from langgraph_metathinker import create_metathinker
+
+graph = create_metathinker("openai:gpt-5.4-mini")
+print(graph.invoke({"question": "Make 24 from 3 3 8 8"})["reasoning"]["answer"])
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from langgraph_metathinker.budget import Budget as Budget
+    from langgraph_metathinker.domains.base import Domain as Domain
+    from langgraph_metathinker.domains.base import Move as Move
+    from langgraph_metathinker.domains.base import Verdict as Verdict
+    from langgraph_metathinker.domains.game24 import Game24 as Game24
+    from langgraph_metathinker.graph import create_metathinker as create_metathinker
+    from langgraph_metathinker.integrations.middleware import MetaThinkerMiddleware as MetaThinkerMiddleware
+    from langgraph_metathinker.integrations.tools import create_reasoning_tool as create_reasoning_tool
+    from langgraph_metathinker.integrations.tools import verify_game24 as verify_game24
+    from langgraph_metathinker.problem import Problem as Problem
+    from langgraph_metathinker.selection.prompted import Prompted as Prompted
+    from langgraph_metathinker.selection.router import Router as Router
+    from langgraph_metathinker.styles.style import Search as Search
+    from langgraph_metathinker.styles.style import Style as Style
+
+# Names load on first use: importing LangGraph takes seconds, and `metathinker --help` should not.
+_HOMES = {
+    "Budget": "budget",
+    "Domain": "domains.base",
+    "Game24": "domains.game24",
+    "MetaThinkerMiddleware": "integrations.middleware",
+    "Move": "domains.base",
+    "Problem": "problem",
+    "Prompted": "selection.prompted",
+    "Router": "selection.router",
+    "Search": "styles.style",
+    "Style": "styles.style",
+    "Verdict": "domains.base",
+    "create_metathinker": "graph",
+    "create_reasoning_tool": "integrations.tools",
+    "verify_game24": "integrations.tools",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

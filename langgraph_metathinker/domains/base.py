@@ -31,6 +31,9 @@ class Domain(Protocol):
     of free-text thoughts, also set `rules` and write `play`. States are checkpointed: keep them plain JSON.
     """
 
+    goal: str = ""
+    """Tells a linear style what an answer must be, where the question leaves that unsaid."""
+
     rules: str = ""
     """Tells the model the goal and how to write a move."""
 

@@ -1,0 +1,18 @@
+"""The `metathinker` command. Its modules import LangGraph only inside the commands that need it."""
+
+import typer
+
+from langgraph_metathinker.cli import ask, evaluate, fit, offline, serve, sft
+
+app = typer.Typer(
+    help="Decide how a model should think about each question.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for module in (ask, offline, serve, evaluate, fit, sft):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    app()

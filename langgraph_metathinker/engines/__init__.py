@@ -1,0 +1,1 @@
+"""The subgraphs that run a style: one call, or a tree search."""

@@ -1,0 +1,131 @@
+"""What a search walks: a domain's states, or free-text thoughts. Each asks for moves and reads them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from langchain_core.messages import HumanMessage
+
+from langgraph_metathinker.answers import find_answer, find_marked
+from langgraph_metathinker.calls import Call
+from langgraph_metathinker.domains.base import Domain, Move
+from langgraph_metathinker.engines.prompts import answer_format, prompt
+from langgraph_metathinker.engines.task import Task
+from langgraph_metathinker.engines.tree import Tree, path_to
+from langgraph_metathinker.results import TreeNode
+from langgraph_metathinker.styles.style import MAX_DEPTH, Search
+
+DEFAULT_THOUGHT_DEPTH = 4
+TOKENS_PER_MOVE = 20
+TOKENS_PER_THOUGHT = 80
+TOKENS_PER_SCORE = 8
+
+_RATE = (
+    "Rate how likely each numbered candidate is to lead to a right answer, "
+    'from 0 (hopeless) to 10 (certain). Reply with one line for each, such as "1: 7", and nothing else.'
+)
+_BULLET = re.compile(r"^(?:[-*•]|\d{1,2}[.)])\s+")
+
+
+@dataclass(frozen=True)
+class States:
+    """Code knows which moves are legal and which one wins."""
+
+    task: Task
+    search: Search
+    domain: Domain
+
+    @property
+    def max_depth(self) -> int:
+        return self.search.depth or MAX_DEPTH
+
+    def propose(self, tree: Tree, node: TreeNode) -> Call:
+        count = 2 * self.search.width  # some will be illegal, and scoring needs a choice
+        ask = f"List up to {count} different moves from the given state, and nothing else."
+        request = HumanMessage("\n\n".join(filter(None, [self.task.feedback, self.key(node)])))
+        instructions = [self.domain.rules, ask, self.task.style.instructions]
+        messages = prompt(self.task, instructions, self.domain.examples, request)
+        return Call("propose", messages, TOKENS_PER_MOVE * max(count, 10), self.task.style.name)
+
+    def play(self, node: TreeNode, line: str) -> Move | None:
+        return self.domain.play(node["state"], line)
+
+    def key(self, node: TreeNode) -> str:
+        return self.domain.describe(node["state"])
+
+    def evaluate(self, tree: Tree, nodes: Sequence[TreeNode]) -> Call:
+        request = HumanMessage(_numbered([self.key(node) for node in nodes]))
+        return _evaluation(self.task, [self.domain.rules, _RATE], request, len(nodes))
+
+
+@dataclass(frozen=True)
+class Thoughts:
+    """Any line is a move, and only the model can say which is good."""
+
+    task: Task
+    search: Search
+
+    @property
+    def max_depth(self) -> int:
+        return self.search.depth or DEFAULT_THOUGHT_DEPTH
+
+    def propose(self, tree: Tree, node: TreeNode) -> Call:
+        instructions = [
+            f"Offer up to {self.search.width} alternatives for the next step toward a solution, one a line, "
+            "and nothing else. Each carries its step out, in the question's language.",
+            ""
+            if self._is_open
+            else 'End the line of a step that settles the problem with "Answer:" and the result.',
+            self.task.style.instructions,
+        ]
+        request = self._request(_steps_so_far(tree, node), "What could the next step be?")
+        messages = prompt(self.task, instructions, (), request)
+        return Call("propose", messages, TOKENS_PER_THOUGHT * max(self.search.width, 3), self.task.style.name)
+
+    def play(self, node: TreeNode, line: str) -> Move | None:
+        thought = _BULLET.sub("", line)
+        if thought.endswith(":") or not any(map(str.isalnum, thought)):  # a heading or a rule
+            return None
+        if self._is_open or not find_marked(thought):
+            return Move(thought, None)
+        problem = self.task.problem
+        return Move(thought, None, find_answer(thought, kind=problem.kind, choices=problem.choices))
+
+    def key(self, node: TreeNode) -> str:
+        return " ".join(node["text"].casefold().split()).rstrip(".")
+
+    def evaluate(self, tree: Tree, nodes: Sequence[TreeNode]) -> Call:
+        candidates = _numbered([" -> ".join(path_to(tree, node)) for node in nodes])
+        return _evaluation(self.task, [_RATE], self._request(f"Candidates:\n{candidates}"), len(nodes))
+
+    def conclude(self, tree: Tree, node: TreeNode, max_output: int) -> Call:
+        instructions = ["Complete the solution from the steps so far.", answer_format(self.task)]
+        messages = prompt(self.task, instructions, (), self._request(_steps_so_far(tree, node)))
+        return Call("reason", messages, max_output, self.task.style.name)
+
+    @property
+    def _is_open(self) -> bool:
+        return self.task.problem.kind == "open"
+
+    def _request(self, *notes: str) -> HumanMessage:
+        goal = self.task.domain.goal if self.task.domain else ""
+        return self.task.problem.as_message(goal, self.task.feedback, *notes)
+
+
+def space_of(task: Task) -> States | Thoughts:
+    search = task.style.search or Search()
+    return States(task, search, task.domain) if task.domain and task.domain.rules else Thoughts(task, search)
+
+
+def _evaluation(task: Task, instructions: list[str], request: HumanMessage, count: int) -> Call:
+    return Call(
+        "evaluate", prompt(task, instructions, (), request), TOKENS_PER_SCORE * (count + 2), task.style.name
+    )
+
+
+def _steps_so_far(tree: Tree, node: TreeNode) -> str:
+    return "\n".join(["Steps so far:", *path]) if (path := path_to(tree, node)) else ""
+
+
+def _numbered(lines: Sequence[str]) -> str:
+    return "\n".join(f"{number}: {line}" for number, line in enumerate(lines, 1))

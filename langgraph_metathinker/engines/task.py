@@ -1,0 +1,41 @@
+"""What an engine is given for one attempt. As the subgraph's context, it is never checkpointed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import get_runtime
+
+from langgraph_metathinker.budget import Usage
+from langgraph_metathinker.calls import Caller
+from langgraph_metathinker.domains.base import Domain
+from langgraph_metathinker.problem import Problem
+from langgraph_metathinker.results import Attempt, Progress
+from langgraph_metathinker.state import Turn
+from langgraph_metathinker.styles import Style
+from langgraph_metathinker.vocabulary import Outcome
+
+
+@dataclass(frozen=True)
+class Task:
+    problem: Problem
+    style: Style
+    domain: Domain | None
+    system_prompt: str | None
+    feedback: str
+    """Why earlier attempts failed."""
+    caller: Callable[[Turn, RunnableConfig], Caller]
+    report: Callable[[Progress], None]
+    stream_as: Mapping[str, Any] | None
+    """Set when the call is sure to be the reply."""
+
+
+def current_task() -> Task:
+    return get_runtime(Task).context
+
+
+def new_attempt(turn: Turn, text: str, answer: str | None, failure: Outcome, usage: Usage) -> Attempt:
+    """The planned attempt, as it stands before it is checked."""
+    outcome = failure if answer is None else "unchecked"
+    return cast(Attempt, {**turn["plan"], "answer": answer, "outcome": outcome, "usage": usage, "text": text})

@@ -1,0 +1,81 @@
+"""A search tree as a list of plain nodes, and the frontier rule that decides how it is walked."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from langgraph_metathinker.results import TreeNode
+from langgraph_metathinker.styles import Search
+
+Tree: TypeAlias = list[TreeNode]
+
+HOPELESS_SCORE = 1
+NEUTRAL_SCORE = 5.0
+HYBRID_WIDE_LEVELS = 2
+
+
+def plant(text: str, state: Any) -> Tree:
+    return [
+        TreeNode(id=0, parent=None, depth=0, text=text, status="open", score=None, answer=None, state=state)
+    ]
+
+
+def copied(tree: Tree) -> Tree:
+    """A step changes a copy: the last step's tree may still be on its way to a checkpoint."""
+    return [node.copy() for node in tree]
+
+
+def add_child(tree: Tree, parent: TreeNode, text: str) -> TreeNode:
+    depth = parent["depth"] + 1
+    tree.append(
+        TreeNode(
+            id=len(tree),
+            parent=parent["id"],
+            depth=depth,
+            text=text,
+            status="new",
+            score=None,
+            answer=None,
+            state=None,
+        )
+    )
+    return tree[-1]
+
+
+def having(tree: Tree, *statuses: str) -> Tree:
+    return [node for node in tree if node["status"] in statuses]
+
+
+def path_to(tree: Tree, node: TreeNode) -> list[str]:
+    """The moves from the root to a node."""
+    moves = []
+    while node["parent"] is not None:
+        moves.append(node["text"])
+        node = tree[node["parent"]]
+    return moves[::-1]
+
+
+def best_first(nodes: Sequence[TreeNode]) -> Tree:
+    """Ties keep the order in which the model proposed them."""
+    return sorted(nodes, key=lambda node: -_score(node))
+
+
+def keep_best(tree: Tree, width: int) -> None:
+    """Open the best of the new nodes, and prune the rest."""
+    for rank, node in enumerate(best_first(having(tree, "new"))):
+        node["status"] = "open" if rank < width and _score(node) > HOPELESS_SCORE else "pruned"
+
+
+def deepest(nodes: Sequence[TreeNode]) -> Tree:
+    depth = max((node["depth"] for node in nodes), default=0)
+    return best_first([node for node in nodes if node["depth"] == depth])
+
+
+def frontier(tree: Tree, search: Search) -> Tree:
+    """The nodes to expand next. When a branch dies, the deepest open level is higher up: it backtracks."""
+    level = deepest(having(tree, "open"))
+    still_wide = search.frontier == "hybrid" and level and level[0]["depth"] < HYBRID_WIDE_LEVELS
+    return level if search.frontier == "breadth" or still_wide else level[:1]
+
+
+def _score(node: TreeNode) -> float:
+    return NEUTRAL_SCORE if node["score"] is None else node["score"]

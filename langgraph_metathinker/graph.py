@@ -1,0 +1,98 @@
+"""The state machine.
+
+START → analyze ─┬→ linear ─┬→ check ─→ respond → END
+           ↑     ├→ tot     │    │
+           │     └→ aot ────┘    │
+           └─── another style ───┘
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Checkpointer
+
+from langgraph_metathinker.budget import Budget
+from langgraph_metathinker.domains.base import Domain
+from langgraph_metathinker.domains.checkers import Checker
+from langgraph_metathinker.engines.linear import create_linear
+from langgraph_metathinker.engines.search import create_search
+from langgraph_metathinker.node import Node
+from langgraph_metathinker.nodes.analyze import after_analysis, analyze
+from langgraph_metathinker.nodes.attempt import attempt
+from langgraph_metathinker.nodes.check import after_check, check
+from langgraph_metathinker.nodes.respond import respond
+from langgraph_metathinker.nodes.settings import read_settings
+from langgraph_metathinker.selection.resolve import SelectorLike
+from langgraph_metathinker.state import Input, Output, State
+from langgraph_metathinker.styles import Style
+from langgraph_metathinker.vocabulary import Effort
+
+
+def create_metathinker(
+    model: str | Runnable[Any, Any],
+    *,
+    styles: Sequence[str | Style] | None = None,
+    selector: SelectorLike = "auto",
+    effort: Effort = "medium",
+    budget: Budget = Budget(),  # noqa: B008 (it is immutable)
+    checkers: Sequence[Checker] = (),
+    domains: Sequence[Domain] | None = None,
+    system_prompt: str | None = None,
+    response_format: Any = None,
+    checkpointer: Checkpointer = None,
+    name: str = "metathinker",
+) -> CompiledStateGraph[Any, Any, Any, Any]:
+    """Create a graph that chooses how to think about each question, and then does.
+
+    Args:
+        model: A chat model, "provider:name", or "local:<hub id or folder>".
+        styles: Names and Style objects. Replaces the default: cot, cod, sot, tot, aot, tot_prompt.
+        selector: "auto", "prompted", a router's Path, Prompted(...), Router(...), or `choose(problem)`.
+        effort: "low" makes one attempt, "medium" another if that fails, "high" more until two agree.
+        budget: Limits for each turn.
+        checkers: Functions `check(problem, answer)` that return a Verdict, or None for no objection.
+        domains: Replaces the default, [Game24()].
+        system_prompt: Goes with every reasoning call.
+        response_format: As in `create_agent`. The result then has `structured_response`.
+        checkpointer: Keeps threads, and lets a run be paused or resumed.
+        name: Names the graph and its replies.
+
+    Example:
+        graph = create_metathinker("openai:gpt-5.4-mini")
+        result = graph.invoke({"messages": [("user", "Make 24 from 3 3 8 8")]})
+        print(result["messages"][-1].text, result["reasoning"]["status"])
+    """
+    setup = read_settings(
+        model=model,
+        styles=styles,
+        selector=selector,
+        effort=effort,
+        budget=budget,
+        checkers=checkers,
+        domains=domains,
+        system_prompt=system_prompt,
+        response_format=response_format,
+        name=name,
+    )
+    search = create_search()
+    engines = {"linear": create_linear(), "tot": search, "aot": search}
+
+    graph = StateGraph(State, input_schema=Input, output_schema=Output)
+    graph.add_node("analyze", Node(partial(analyze, setup)))
+    for engine_name, engine in engines.items():
+        graph.add_node(engine_name, Node(partial(attempt, setup, engine), subgraph=engine))
+        graph.add_edge(engine_name, "check")
+    graph.add_node("check", Node(partial(check, setup)))
+    graph.add_node("respond", Node(partial(respond, setup)))
+
+    graph.add_edge(START, "analyze")
+    graph.add_conditional_edges(
+        "analyze", Node(partial(after_analysis, setup)), [*engines, "analyze", "respond"]
+    )
+    graph.add_conditional_edges("check", Node(after_check), ["analyze", "respond"])
+    graph.add_edge("respond", END)
+    return graph.compile(checkpointer=checkpointer, name=name)

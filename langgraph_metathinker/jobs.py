@@ -1,0 +1,114 @@
+"""Write a node's logic once, and run it under both `invoke` and `ainvoke`.
+
+The logic is a generator. Whenever it has to wait, it yields a Job, which knows a blocking way and an
+awaitable way to do one thing. `drive` takes the first and `adrive` the second.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from concurrent import futures
+from contextvars import copy_context
+from dataclasses import dataclass
+from threading import Thread
+from typing import Any, TypeAlias, TypeVar
+
+from langgraph.errors import GraphBubbleUp
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]]
+
+
+Steps: TypeAlias = Generator[Job, Any, T]
+
+
+class OutOfTime(Exception):
+    """A job had not ended at the deadline."""
+
+
+def drive(steps: Steps[T]) -> T:
+    result = None
+    while True:
+        try:
+            job = steps.send(result)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        result = job.run()
+
+
+async def adrive(steps: Steps[T]) -> T:
+    result = None
+    while True:
+        try:
+            job = steps.send(result)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        result = await job.arun()
+
+
+def function_job(function: Callable[[], Any]) -> Job:
+    """A job from a function of the user's, sync or async. A sync one stays off the event loop."""
+
+    def run() -> Any:
+        result = function()
+        return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+    async def arun() -> Any:
+        is_async = inspect.iscoroutinefunction(function)
+        result = function() if is_async else await asyncio.wrap_future(_start_thread(function))
+        return await result if inspect.isawaitable(result) else result
+
+    return Job(run, arun)
+
+
+def together(jobs: Sequence[Job], seconds: float) -> Job:
+    """Run jobs concurrently. Each gives its result, the exception it raised, or OutOfTime."""
+
+    def run() -> list[Any]:
+        started = [_start_thread(job.run) for job in jobs]
+        futures.wait(started, seconds)
+        return [_outcome(future) for future in started]
+
+    async def arun() -> list[Any]:
+        started = [asyncio.ensure_future(job.arun()) for job in jobs]
+        try:
+            await asyncio.wait(started, timeout=seconds)
+            return [_outcome(task) for task in started]
+        finally:
+            for task in started:
+                task.cancel()
+
+    return Job(run, arun)
+
+
+def _outcome(future: futures.Future[Any] | asyncio.Future[Any]) -> Any:
+    if not future.done():
+        return OutOfTime()
+    error = future.exception()
+    if error is None:
+        return future.result()
+    if isinstance(error, GraphBubbleUp) or not isinstance(error, Exception):  # an interrupt is no fault
+        raise error
+    return error
+
+
+def _start_thread(function: Callable[[], Any]) -> futures.Future[Any]:
+    """A pool would not do: Python joins a pool's threads at exit, so one hung job would hang the program."""
+    future: futures.Future[Any] = futures.Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except StopIteration as error:  # an asyncio future cannot hold this one
+            future.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=copy_context().run, args=(work,), daemon=True).start()
+    return future

@@ -1,0 +1,63 @@
+"""Have code judge the last attempt, and decide whether the turn is over."""
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.config import get_stream_writer
+
+from langgraph_metathinker.domains.checkers import Checker, Ruling, run_checkers
+from langgraph_metathinker.jobs import OutOfTime, Steps
+from langgraph_metathinker.nodes.setup import Setup, problem_of, turn_of
+from langgraph_metathinker.results import AttemptChecked
+from langgraph_metathinker.selection.effort import is_enough
+from langgraph_metathinker.state import State, Turn, charged, describe
+
+
+def check(setup: Setup, state: State, config: RunnableConfig) -> Steps[State]:
+    turn = turn_of(state)
+    # The budget may have stopped the planned attempt before it began, and an earlier one is not judged twice.
+    if len(turn["attempts"]) > turn["checked"]:
+        answer = turn["attempts"][-1]["answer"]
+        if answer is not None and setup.has_checks(turn):
+            caller, problem = setup.caller(turn, config), problem_of(state["messages"], turn)
+            ruling = yield from run_checkers(
+                _checkers(setup, turn), problem, answer, config, caller.seconds_left
+            )
+            turn = _ruled(charged(turn, caller), ruling)
+        last = turn["attempts"][-1]
+        get_stream_writer()(
+            AttemptChecked(
+                type="attempt_checked",
+                style=last["style"],
+                answer=answer,
+                outcome=last["outcome"],
+                reason=last.get("reason"),
+            )
+        )
+    over = turn["stopped"] is not None or turn["unsolvable"] or setup.is_single_attempt(turn)
+    done = over or is_enough(turn["attempts"], setup.effort_of(turn), turn["kind"])
+    return {"turn": {**turn, "checked": len(turn["attempts"]), "done": done}}
+
+
+def after_check(state: State, config: RunnableConfig) -> str:
+    return "respond" if state["turn"]["done"] else "analyze"
+
+
+def _checkers(setup: Setup, turn: Turn) -> list[Checker]:
+    if (domain := setup.domain_of(turn)) is None:
+        return list(setup.checkers)
+    return [lambda problem, answer: domain.check(turn["start"], answer), *setup.checkers]
+
+
+def _ruled(turn: Turn, ruling: Ruling) -> Turn:
+    attempt = turn["attempts"][-1].copy()
+    turn = {**turn, "attempts": [*turn["attempts"][:-1], attempt]}
+    if ruling.verdict and ruling.verdict.ok:
+        attempt["outcome"] = "confirmed"
+    elif ruling.verdict:
+        attempt["outcome"], attempt["reason"] = "refuted", ruling.verdict.reason
+    if isinstance(ruling.fault, OutOfTime):
+        return {**turn, "stopped": "max_seconds", "error": "A checker had not returned at the deadline."}
+    if ruling.fault:
+        # After a refutation the next style still gets its turn.
+        stopped = turn["stopped"] if ruling.verdict else "error"
+        return {**turn, "stopped": stopped, "error": f"A checker failed. {describe(ruling.fault)}"}
+    return turn

@@ -1,0 +1,1 @@
+"""Choose a style for a question, and decide when to try another."""

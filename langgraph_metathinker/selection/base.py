@@ -1,0 +1,123 @@
+"""What every selector is given and gives back, and how one behaves unless it knows better."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, cast
+
+from langgraph_metathinker.answers import same_answer
+from langgraph_metathinker.calls import Caller
+from langgraph_metathinker.jobs import Steps
+from langgraph_metathinker.problem import Problem
+from langgraph_metathinker.results import Attempt, answered
+from langgraph_metathinker.selection.kinds import Guess, guess_kind
+from langgraph_metathinker.selection.table import MOST_RELIABLE_FIRST, ranked
+from langgraph_metathinker.styles import Style
+from langgraph_metathinker.vocabulary import Effort, Kind
+
+
+@dataclass(frozen=True)
+class Choice:
+    style: Style
+    kind: Kind
+    rationale: str
+    memo: Any = None
+    """Plain JSON that comes back to the selector for the rest of the turn."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    problem: Problem
+    styles: Mapping[str, Style]
+    """The styles on offer."""
+    caller: Caller
+    effort: Effort = "low"
+    kind: Kind | None = None
+    """The kind, if the user, a domain or an earlier attempt has settled it."""
+    recognised: bool = False
+    """A domain recognised the question."""
+    searchable: bool = False
+    """That domain has moves for a search."""
+    attempts: list[Attempt] = field(default_factory=list)
+    memo: Any = None
+
+    @cached_property
+    def guess(self) -> Guess:
+        if self.kind:
+            return Guess(self.kind, True, self.kind)
+        return guess_kind(self.problem.question, self.problem.choices)
+
+    @property
+    def closed_kind(self) -> Kind:
+        """The likeliest kind that has an answer to find, unless the user said `open`."""
+        return cast(Kind, self.guess.closed_kind)
+
+    @property
+    def likely_kind(self) -> Kind:
+        return cast(Kind, self.guess.kind)
+
+    def untried(self, kind: Kind) -> list[Style]:
+        """The styles still to try, in the table's order."""
+        tried = {attempt["style"] for attempt in self.attempts}
+        return [style for style in ranked(self.styles, kind, self.searchable) if style.name not in tried]
+
+
+@dataclass(frozen=True)
+class Vote:
+    winner: Attempt
+    agreed: bool
+    confidence: float | None = None
+
+
+class Selector:
+    def check_styles(self, styles: Mapping[str, Style]) -> None:
+        """Raise ValueError if this selector cannot work with the styles on offer."""
+
+    def choose(self, situation: Situation) -> Steps[Choice]:
+        """The first style of a turn."""
+        raise NotImplementedError
+
+    def choose_again(self, situation: Situation) -> Steps[Choice | None]:
+        """The style after a failed attempt or, at high effort, an unconfirmed one. None ends the turn."""
+        yield from ()
+        kind, last = situation.likely_kind, situation.attempts[-1]
+        untried = situation.untried(kind)
+        if answered(situation.attempts):  # a search costs too much for a second opinion
+            untried = [style for style in untried if not style.search]
+        if not untried:
+            return None
+        return Choice(
+            untried[0],
+            kind,
+            f"{_ENDINGS[last['outcome']].format(last['style'])}, so {untried[0].name} is next.",
+        )
+
+    def vote(self, situation: Situation) -> Vote:
+        """Pick among attempts whose answers stand: the most votes, then the most reliable style."""
+        standing = answered(situation.attempts)
+        order = MOST_RELIABLE_FIRST
+
+        def weight(attempt: Attempt) -> tuple[int, int]:
+            style = attempt["style"]
+            return votes_for(attempt, standing), -order.index(style) if style in order else -len(order)
+
+        winner = max(standing, key=weight)
+        return Vote(winner, agreed=votes_for(winner, standing) > 1)
+
+
+def votes_for(attempt: Attempt, standing: list[Attempt]) -> int:
+    return sum(same_answer(attempt["answer"] or "", other["answer"] or "") for other in standing)
+
+
+def by_table(situation: Situation, kind: Kind, reason: str) -> Choice:
+    """The table's first style for a kind. `reason` is the start of a sentence."""
+    style = situation.untried(kind)[0]
+    return Choice(style, kind, f"{reason}, which calls for {style.name} ({style.description}).")
+
+
+_ENDINGS = {
+    "unchecked": "The answer of {} needs a second opinion",
+    "refuted": "The answer of {} was refuted",
+    "cut_off": "The {} attempt was cut off",
+    "no_answer": "The {} attempt gave no answer",
+}

@@ -1,0 +1,34 @@
+"""Load styles from a TOML file."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from langgraph_metathinker.styles.style import Style
+from langgraph_metathinker.vocabulary import Record, explain
+
+VERSION = 1
+
+
+class StylesFile(Record):
+    version: int = VERSION
+    styles: list[Style]
+
+
+def load_styles(path: Path) -> list[Style]:
+    """Each `[[styles]]` table holds the arguments of one Style."""
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}") from None
+    if (version := stored.get("version", VERSION)) != VERSION:
+        raise ValueError(
+            f"{path} has format version {version!r}; this release reads {VERSION}. Upgrade to open it."
+        )
+    try:
+        return StylesFile.model_validate(stored).styles
+    except ValidationError as error:
+        raise ValueError(f"{path}: {explain(error)}") from None
