@@ -58,7 +58,7 @@ def read_public(path: Path, label: str) -> list[Example]:
 
 
 def read_model_labelled(path: Path) -> list[Example]:
-    """Read `[label]` headings, each followed by `question || choice || choice` lines, with ⏎ for a newline."""
+    """Read `[label]` headings, then `question || choice || choice` lines, with ⏎ for a newline."""
     examples, label = [], ""
     for line in path.read_text(encoding="utf-8").splitlines():
         if heading := re.fullmatch(r"\[([a-z]+)\]", line):
@@ -119,7 +119,7 @@ def _restyled(example: Example, rng: random.Random) -> Example:
 
 
 def _wrapped(examples: Sequence[Example], rng: random.Random) -> Iterator[Example]:
-    """Put questions inside requests: "Translate this: <a sum>" is open, "Quick one: <a sum>" is still a sum."""
+    """Wrap questions: "Translate this: <a sum>" is open, "Quick one: <a sum>" is still a sum."""
     wrappers = read_wrappers()
     for source in sorted({example.source for example in examples}):
         pool = [example for example in examples if example.source == source]

@@ -19,7 +19,14 @@ from langgraph_metathinker.selection.kinds import (
     features,
     tokenize,
 )
-from scripts.kinds.corpus import DATA, MODEL_LABELLED, Example, read_wrappers, training_examples, with_variants
+from scripts.kinds.corpus import (
+    DATA,
+    MODEL_LABELLED,
+    Example,
+    read_wrappers,
+    training_examples,
+    with_variants,
+)
 
 # A model-labelled example stands for a whole family of requests; a public row has thousands of siblings.
 SOURCE_WEIGHTS = {MODEL_LABELLED: 8.0, "retopicked": 2.0, "commonsenseqa-train": 0.5}
