@@ -1,0 +1,1 @@
+"""Measure accuracy against cost: data sets, runs, replay, statistics and the report."""

@@ -1,0 +1,61 @@
+"""Read text and JSON Lines, with errors that name the file and the line."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from langgraph_metathinker.vocabulary import explain
+
+Row = dict[str, Any]
+FORMAT_VERSION = 1
+"""Of run files and collect files."""
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+@contextmanager
+def at_line(path: Path, line: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        cause = explain(error) if isinstance(error, ValidationError) else error
+        raise ValueError(f"{path}, line {line}: {cause}") from None
+
+
+def json_lines(path: Path, *, may_be_torn: bool = False) -> Iterator[tuple[int, Row]]:
+    """Each object with its line number. With `may_be_torn`, half a last line, left by a kill, is skipped."""
+    lines = read_text(path).split("\n")  # `splitlines` would also split at U+2028 inside a string
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        with at_line(path, number):
+            try:
+                row = json.loads(line)
+            except json.JSONDecodeError as error:
+                if may_be_torn and number == len(lines) and line.startswith('{"'):
+                    return
+                raise ValueError(
+                    f"this is not JSON ({error.msg}, column {error.colno}). Each line must be one object."
+                ) from None
+            if not isinstance(row, dict):
+                raise ValueError("each line must be one JSON object.")
+        yield number, row
+
+
+def check_version(row: Row) -> None:
+    version = row.get("version", FORMAT_VERSION)
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise ValueError(
+            f"the file has format version {version}; this release reads {FORMAT_VERSION}. "
+            "Upgrade langgraph-metathinker to open it."
+        )

@@ -1,0 +1,70 @@
+"""Intervals, calibration and the frontier. Every interval is at 95%."""
+
+from collections.abc import Sequence
+from math import sqrt
+from statistics import NormalDist, fmean
+from typing import NamedTuple
+
+_Z = NormalDist().inv_cdf(0.975)
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Bin(NamedTuple):
+    n: int
+    confidence: float
+    accuracy: Estimate
+
+
+def proportion(outcomes: Sequence[bool]) -> Estimate:
+    """With Wilson's interval, which holds for few questions and near 0 or 1."""
+    n, share = len(outcomes), fmean(outcomes)
+    shrink = 1 + _Z**2 / n
+    centre = (share + _Z**2 / (2 * n)) / shrink
+    reach = _Z * sqrt(share * (1 - share) / n + _Z**2 / (4 * n**2)) / shrink
+    return Estimate(share, max(0, min(share, centre - reach)), min(1, max(share, centre + reach)))
+
+
+def paired_difference(ours: Sequence[bool], theirs: Sequence[bool]) -> Estimate:
+    """The gain in accuracy on the same questions.
+
+    The interval is Bonett and Price's: one win and one loss are added, so it never has no width.
+    """
+    pairs = list(zip(ours, theirs, strict=True))
+    wins, losses, n = sum(a and not b for a, b in pairs), sum(b and not a for a, b in pairs), len(pairs)
+    won, lost = (wins + 1) / (n + 2), (losses + 1) / (n + 2)
+    reach = _Z * sqrt((won + lost - (won - lost) ** 2) / (n + 2))
+    return Estimate((wins - losses) / n, max(-1, won - lost - reach), min(1, won - lost + reach))
+
+
+def reliability(confidences: Sequence[float], outcomes: Sequence[bool], bins: int = 10) -> list[Bin]:
+    """Confidence against accuracy in bins of equal width. Empty bins are left out."""
+    groups: list[list[tuple[float, bool]]] = [[] for _ in range(bins)]
+    for confidence, outcome in zip(confidences, outcomes, strict=True):
+        groups[min(int(confidence * bins), bins - 1)].append((confidence, outcome))
+    return [
+        Bin(len(group), fmean(said for said, _ in group), proportion([right for _, right in group]))
+        for group in groups
+        if group
+    ]
+
+
+def expected_calibration_error(
+    confidences: Sequence[float], outcomes: Sequence[bool], bins: int = 10
+) -> float:
+    """The mean gap between confidence and accuracy, with each bin weighted by its size."""
+    groups = reliability(confidences, outcomes, bins)
+    return fmean([abs(each.confidence - each.accuracy.value) for each in groups], [each.n for each in groups])
+
+
+def frontier(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """The (cost, accuracy) points that no other beats on both, cheapest first."""
+    best: list[tuple[float, float]] = []
+    for cost, accuracy in sorted(points, key=lambda point: (point[0], -point[1])):
+        if not best or accuracy > best[-1][1]:
+            best.append((cost, accuracy))
+    return best
