@@ -1,0 +1,1 @@
+"""Ways into other programs: agent tools, agent middleware, LangServe and LangSmith."""
