@@ -1,6 +1,7 @@
 """A scripted model. It proves control flow, never accuracy."""
 
 import asyncio
+import itertools
 import re
 import time
 from dataclasses import dataclass
@@ -93,3 +94,20 @@ def scripted(delay=0, **script):
 
 def cut_off(text):
     return AIMessage(text, response_metadata={"finish_reason": "length"})
+
+
+APPLES = "Tom has 3 apples and buys 2 more. How many apples does he have?"
+
+
+def hand_in(call):
+    return re.findall(r"Numbers: (.*)\. Target", call.last)[-1]
+
+
+def moves_from(table):
+    return lambda call: table.get(hand_in(call), "")
+
+
+def every_move(call):
+    """A proposer that lists each sum, difference, product and quotient of the numbers in hand."""
+    pairs = itertools.permutations(hand_in(call).split(), 2)
+    return "\n".join(f"({a}){sign}({b})" for a, b in pairs for sign in "+-*/")

@@ -15,7 +15,7 @@ from langgraph_metathinker.engines.task import Task, current_task, new_attempt
 from langgraph_metathinker.jobs import Steps
 from langgraph_metathinker.node import Node
 from langgraph_metathinker.state import Turn, charged
-from langgraph_metathinker.styles.builtin import META
+from langgraph_metathinker.styles.builtin import AFTER_CHOICES, META
 from langgraph_metathinker.vocabulary import Outcome
 
 MAX_REPLY_TOKENS = 4096
@@ -62,6 +62,7 @@ def _call(task: Task) -> Call:
     notation = task.style.notation(task.problem.kind)
     # Examples end in an answer line, and so would force that format on an open reply.
     examples = () if task.problem.kind == "open" else notation.examples
-    request = task.problem.as_message(task.domain.goal if task.domain else "", task.feedback)
+    goal = task.domain.goal if task.domain else AFTER_CHOICES if task.problem.choices else ""
+    request = task.problem.as_message(goal, task.feedback)
     messages = prompt(task, [notation.instructions, answer_format(task)], examples, request)
     return Call("reason", messages, MAX_REPLY_TOKENS, task.style.name, stream_as=task.stream_as)

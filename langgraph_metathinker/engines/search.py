@@ -56,7 +56,7 @@ def propose(state: SearchState, config: RunnableConfig) -> Steps[Command[str]]:
         if reply and not trees.having(tree, "win"):
             _expand(tree, space, node, read_lines(reply), seen)
     if len(trees.having(tree, "new")) == 1:  # a lone candidate needs no score
-        trees.keep_best(tree, space.search.width)
+        trees.keep_best(tree, space.search.width, space.min_score)
     return _stepped(state, "propose", tree, caller)
 
 
@@ -73,7 +73,7 @@ def evaluate(state: SearchState, config: RunnableConfig) -> Steps[Command[str]]:
     for group, reply in zip(groups, replies, strict=False):
         for node, score in zip(group, read_scores(reply, len(group)) if reply else (), strict=False):
             node["score"] = score
-    trees.keep_best(tree, space.search.width)
+    trees.keep_best(tree, space.search.width, space.min_score)
     return _stepped(state, "evaluate", tree, caller)
 
 

@@ -35,6 +35,8 @@ class States:
     search: Search
     domain: Domain
 
+    min_score = 0  # a low score is only a guess, where code knows the dead ends
+
     @property
     def max_depth(self) -> int:
         return self.search.depth or MAX_DEPTH
@@ -64,6 +66,8 @@ class Thoughts:
 
     task: Task
     search: Search
+
+    min_score = 2  # a low score is the only sign of a dead end
 
     @property
     def max_depth(self) -> int:

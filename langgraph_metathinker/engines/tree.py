@@ -8,8 +8,6 @@ from langgraph_metathinker.styles import Search
 
 Tree: TypeAlias = list[TreeNode]
 
-HOPELESS_SCORE = 1
-NEUTRAL_SCORE = 5.0
 HYBRID_WIDE_LEVELS = 2
 
 
@@ -55,14 +53,15 @@ def path_to(tree: Tree, node: TreeNode) -> list[str]:
 
 
 def best_first(nodes: Sequence[TreeNode]) -> Tree:
-    """Ties keep the order in which the model proposed them."""
-    return sorted(nodes, key=lambda node: -_score(node))
+    """Nodes that the model did not score come last. Ties keep the order in which it proposed them."""
+    return sorted(nodes, key=lambda node: 1 if node["score"] is None else -node["score"])
 
 
-def keep_best(tree: Tree, width: int) -> None:
+def keep_best(tree: Tree, width: int, min_score: float) -> None:
     """Open the best of the new nodes, and prune the rest."""
     for rank, node in enumerate(best_first(having(tree, "new"))):
-        node["status"] = "open" if rank < width and _score(node) > HOPELESS_SCORE else "pruned"
+        hopeless = node["score"] is not None and node["score"] < min_score
+        node["status"] = "open" if rank < width and not hopeless else "pruned"
 
 
 def deepest(nodes: Sequence[TreeNode]) -> Tree:
@@ -75,7 +74,3 @@ def frontier(tree: Tree, search: Search) -> Tree:
     level = deepest(having(tree, "open"))
     still_wide = search.frontier == "hybrid" and level and level[0]["depth"] < HYBRID_WIDE_LEVELS
     return level if search.frontier == "breadth" or still_wide else level[:1]
-
-
-def _score(node: TreeNode) -> float:
-    return NEUTRAL_SCORE if node["score"] is None else node["score"]

@@ -29,12 +29,12 @@ _INSTRUCTIONS = """\
 Decide how to think about the question. Do not answer it. Choose the cheapest style that will get it right.
 Kinds: arithmetic (word problems), math (algebra and beyond), commonsense (everyday facts), \
 logic (deduction), puzzle (trial and error), open (chat, writing, code, explanation).
-Styles:
-"""
-_FORMAT = "\nReply with three short lines: Kind, Style, Why."
+{styles}
+Reply with three short lines: Kind, Style, Why. The style is one of: {names}."""
 _EXAMPLES: tuple[tuple[str, Kind, str, str], ...] = (
     ("Write a toast for my sister.", "open", "direct", "There is nothing to work out."),
     ("What do people cut paper with?", "commonsense", "cod", "One fact settles it."),
+    ("Find every integer n for which n^2 + 19 is a square.", "math", "cot", "It needs care."),
     ("Six eggs cost $3. What do ten cost?", "arithmetic", "sot", "Two sums settle it."),
 )
 
@@ -105,8 +105,8 @@ def selection_prompt(
     offer = {name: style.description for name, style in {**styles, DIRECT.name: DIRECT}.items()}
     if may_synthesize:
         offer.setdefault(NEW, "only if no style above fits")
-    listed = "\n".join(f"{name}: {description}" for name, description in offer.items())
-    messages: list[BaseMessage] = [SystemMessage(_INSTRUCTIONS + listed + _FORMAT)]
+    listed = "\n".join(f"Style: {name} ({description})" for name, description in offer.items())
+    messages: list[BaseMessage] = [SystemMessage(_INSTRUCTIONS.format(styles=listed, names=", ".join(offer)))]
     for question, kind, style, why in _EXAMPLES:
         if style in offer:
             messages += [HumanMessage(f"Question: {question}"), AIMessage(selection_reply(kind, style, why))]

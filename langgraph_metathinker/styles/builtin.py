@@ -2,20 +2,25 @@
 
 from langgraph_metathinker.styles.style import Notation, Search, Style
 
-_WET_BOOTS = "Where would you leave wet boots to dry?\nA) pond\nB) porch\nC) freezer"
+# Without a line after the choices, a small model carries on with the list.
+AFTER_CHOICES = "Which of these is best?"
+
+_WET_BOOTS = f"Where would you leave wet boots to dry?\nA) pond\nB) porch\nC) freezer\n\n{AFTER_CHOICES}"
 _MUFFINS = "Ana bakes 4 trays of 6 muffins and sells 9. How many are left?"
 
-DIRECT = Style(name="direct", description="chat, writing, code and explanations", instructions="")
+DIRECT = Style(
+    name="direct", description="a plain reply, for chat, writing, code and explanations", instructions=""
+)
 
 COT = Style(
     name="cot",
-    description="careful steps in full; hard maths and logic",
+    description="careful steps in full, for algebra and deduction",
     instructions="Work through the problem step by step, and explain each step.",
 )
 
 COD = Style(
     name="cod",
-    description="a few words a step; easy, everyday questions",
+    description="a few words a step, for everyday questions",
     instructions="Think in steps, but jot each one down in about five words.",
     examples=(
         (_WET_BOOTS, "Drying needs air and shelter.\nAnswer: B"),
@@ -57,7 +62,7 @@ _EXPERT_LEXICONS = Notation(
 
 SOT = Style(
     name="sot",
-    description="a sketch in symbols; word problems and chains of facts",
+    description="a sketch in symbols, for word problems",
     instructions=_CHUNKED_SYMBOLISM.instructions,
     examples=_CHUNKED_SYMBOLISM.examples,
     notations={
@@ -70,21 +75,21 @@ SOT = Style(
 
 TOT = Style(
     name="tot",
-    description="a wide search, many calls; plans with several promising starts",
+    description="a costly wide search, for plans",
     instructions="Offer steps that differ from each other.",
     search=Search(frontier="breadth"),
 )
 
 AOT = Style(
     name="aot",
-    description="a deep search that backtracks, many calls; puzzles",
+    description="a costly search that backtracks, for puzzles",
     instructions="Put the most promising step first.",
     search=Search(frontier="depth"),
 )
 
 TOT_PROMPT = Style(
     name="tot_prompt",
-    description="three experts compare steps; questions that invite slips",
+    description="three experts compare steps, where slips are likely",
     instructions=(
         "Solve this as a panel of three experts. In each round, every expert offers one step, and the panel "
         "compares them and drops any that is mistaken. Go on until the panel agrees."
@@ -93,7 +98,7 @@ TOT_PROMPT = Style(
 
 AOT_PROMPT = Style(
     name="aot_prompt",
-    description="trial and backtracking in one reply; small puzzles",
+    description="trial and backtracking in one reply, for small puzzles",
     instructions=(
         "Search for the solution in writing. Take the most promising option and follow it. At a dead end, "
         "say so, return to the last choice and take another option. Stop once a solution checks out."

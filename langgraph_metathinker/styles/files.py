@@ -3,7 +3,7 @@
 import tomllib
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from langgraph_metathinker.styles.style import Style
 from langgraph_metathinker.vocabulary import Record, explain
@@ -12,7 +12,7 @@ VERSION = 1
 
 
 class StylesFile(Record):
-    version: int = VERSION
+    version: int = Field(default=VERSION, ge=1, le=VERSION)
     styles: list[Style]
 
 
@@ -24,7 +24,7 @@ def load_styles(path: Path) -> list[Style]:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
-    if (version := stored.get("version", VERSION)) != VERSION:
+    if isinstance(version := stored.get("version"), int) and version > VERSION:
         raise ValueError(
             f"{path} has format version {version!r}; this release reads {VERSION}. Upgrade to open it."
         )
