@@ -42,17 +42,17 @@ class Collected:
     responses: Mapping[str, Response]
     model: str | None = None
 
-    def label(self, accuracy_weight: float = ACCURACY_WEIGHT) -> str:
-        """The style with the highest λ·correct − (1−λ)·length/longest."""
-        longest = max(response.output_tokens for response in self.responses.values()) or 1
+    def label(self, accuracy_weight: float = ACCURACY_WEIGHT, among: Sequence[str] = ()) -> str:
+        """The style with the highest λ·correct − (1−λ)·length/longest, of all or `among` some."""
+        styles = among or list(self.responses)
+        longest = max(self.responses[style].output_tokens for style in styles) or 1
 
         def score(style: str) -> float:
             response = self.responses[style]
-            return (
-                accuracy_weight * response.correct - (1 - accuracy_weight) * response.output_tokens / longest
-            )
+            length = response.output_tokens / longest
+            return accuracy_weight * response.correct - (1 - accuracy_weight) * length
 
-        return max(self.responses, key=score)
+        return max(styles, key=score)
 
 
 class _StoredResponse(BaseModel):

@@ -42,7 +42,7 @@ def json_lines(path: Path, *, may_be_torn: bool = False) -> Iterator[tuple[int, 
             try:
                 row = json.loads(line)
             except json.JSONDecodeError as error:
-                if may_be_torn and number == len(lines) and line.startswith('{"'):
+                if may_be_torn and number == len(lines) and line.startswith("{"):
                     return
                 raise ValueError(
                     f"this is not JSON ({error.msg}, column {error.colno}). Each line must be one object."

@@ -40,13 +40,14 @@ class Question:
 
 def read_questions(path: Path, rows: Iterable[tuple[int, Row]]) -> list[Question]:
     """Questions from numbered rows that have `question`, `answer`, and perhaps `choices` and `id`."""
-    questions: dict[str, Question] = {}
+    questions: dict[tuple[str, str], Question] = {}
     for position, (line, row) in enumerate(rows, 1):
         with at_line(path, line):
             question = _question(row, default_id=str(position))
-            if question.id in questions:
+            key = str(row.get("dataset")), question.id  # a collect file may hold several data sets
+            if key in questions:
                 raise ValueError(f"the id {question.id!r} is used twice.")
-        questions[question.id] = question
+        questions[key] = question
     if not questions:
         raise ValueError(f"{path} has no questions.")
     return list(questions.values())

@@ -1,0 +1,70 @@
+"""A file that grows a line at a time, so that a killed run can go on where it stopped."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from langgraph_metathinker.evaluation.files import FORMAT_VERSION, Row, at_line, check_version, json_lines
+
+Format = Literal["run", "collect"]
+
+
+def digest(value: Any) -> str:
+    """Stands for something too large for the settings, such as a data set."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+class Journal:
+    """Opening one only reads. Its first line must have the keys of `stamp`, and the same settings."""
+
+    def __init__(self, path: Path, format: Format, settings: Row) -> None:
+        self.path = path
+        self.stamp = {"version": FORMAT_VERSION, "format": format, "settings": settings}
+        lines = list(json_lines(path, may_be_torn=True)) if path.exists() else []
+        self.is_empty = not lines
+        if lines:
+            with at_line(path, lines[0][0]):
+                check_stamp(lines[0][1], format)
+            _check_settings(path, lines[0][1]["settings"], settings)
+        elif path.exists() and not '{"version"'.startswith(path.read_text(encoding="utf-8")[:10]):
+            raise ValueError(f"{path} is not a {format} file. Give another --out.")
+
+    def prepare(self) -> None:
+        """Fail before any token is spent if the file cannot be written, and mend what a kill left."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a+b") as file:
+            file.seek(0)
+            tail = file.read().rpartition(b"\n")[2]
+            try:
+                json.loads(tail)
+                file.write(b"\n")
+            except ValueError:
+                file.truncate(file.tell() - len(tail))
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        # In ASCII, a line that is cut short cannot end in half a character.
+        with self.path.open("ab") as file:
+            file.write(json.dumps(row).encode() + b"\n")
+        self.is_empty = False
+
+
+def check_stamp(row: Row, format: Format) -> None:
+    check_version(row)
+    if row.get("format") != format or not isinstance(row.get("settings"), dict):
+        command = "eval" if format == "run" else format
+        raise ValueError(f"this is not a {format} file, which `metathinker {command}` writes.")
+
+
+def _check_settings(path: Path, stored: Row, given: Row) -> None:
+    changes = [
+        f"{name} was {json.dumps(stored.get(name))}, and is now {json.dumps(value)}"
+        for name, value in given.items()
+        if stored.get(name) != value
+    ]
+    if changes:
+        raise ValueError(
+            f"{path} was made with different settings: {'; '.join(changes)}. "
+            "Use the same settings to resume, or give another --out."
+        )
