@@ -1,6 +1,6 @@
 """What every selector is given and gives back, and how one behaves unless it knows better."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
@@ -11,7 +11,7 @@ from langgraph_metathinker.jobs import Steps
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import Attempt, answered
 from langgraph_metathinker.selection.kinds import Guess, guess_kind
-from langgraph_metathinker.selection.table import MOST_RELIABLE_FIRST, ranked
+from langgraph_metathinker.selection.table import pays, ranked, reliability
 from langgraph_metathinker.styles import Style
 from langgraph_metathinker.vocabulary import Effort, Kind
 
@@ -80,26 +80,19 @@ class Selector:
     def choose_again(self, situation: Situation) -> Steps[Choice | None]:
         """The style after a failed attempt or, at high effort, an unconfirmed one. None ends the turn."""
         yield from ()
-        kind, last = situation.likely_kind, situation.attempts[-1]
+        kind = situation.likely_kind
         untried = situation.untried(kind)
-        if answered(situation.attempts):  # a search costs too much for a second opinion
-            untried = [style for style in untried if not style.search]
-        if not untried:
-            return None
-        return Choice(
-            untried[0],
-            kind,
-            f"{_ENDINGS[last['outcome']].format(last['style'])}, so {untried[0].name} is next.",
-        )
+        if standing := [attempt["style"] for attempt in answered(situation.attempts)]:
+            # A search costs too much for a second opinion.
+            untried = [style for style in untried if not style.search and pays(style.name, kind, standing)]
+        return next_choice(situation, untried[0]) if untried else None
 
     def vote(self, situation: Situation) -> Vote:
         """Pick among attempts whose answers stand: the most votes, then the most reliable style."""
         standing = answered(situation.attempts)
-        order = MOST_RELIABLE_FIRST
 
-        def weight(attempt: Attempt) -> tuple[int, int]:
-            style = attempt["style"]
-            return votes_for(attempt, standing), -order.index(style) if style in order else -len(order)
+        def weight(attempt: Attempt) -> tuple[int, tuple[float, int]]:
+            return votes_for(attempt, standing), reliability(attempt["style"], situation.likely_kind)
 
         winner = max(standing, key=weight)
         return Vote(winner, agreed=votes_for(winner, standing) > 1)
@@ -107,6 +100,17 @@ class Selector:
 
 def votes_for(attempt: Attempt, standing: list[Attempt]) -> int:
     return sum(same_answer(attempt["answer"] or "", other["answer"] or "") for other in standing)
+
+
+def answer_numbers(answers: Sequence[str]) -> list[int]:
+    """The same number for answers that differ only in how they are written."""
+    return [next(i for i, other in enumerate(answers) if same_answer(answer, other)) for answer in answers]
+
+
+def next_choice(situation: Situation, style: Style) -> Choice:
+    last = situation.attempts[-1]
+    ending = _ENDINGS[last["outcome"]].format(last["style"])
+    return Choice(style, situation.likely_kind, f"{ending}, so {style.name} is next.")
 
 
 def by_table(situation: Situation, kind: Kind, reason: str) -> Choice:

@@ -1,13 +1,39 @@
 """Which styles to try for each kind of question, in order. docs/choosing.md has the evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
+from langgraph_metathinker.selection.price import price
 from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
 from langgraph_metathinker.vocabulary import Kind
 
+
+class Measured(NamedTuple):
+    accuracy: float
+    """The style's own."""
+    gain: float
+    """In accuracy, from going on to this style when all those above it disagree."""
+    cost: int
+    """Of going on, in priced tokens."""
+
+
+# From one 7B model's replies to 700 questions of each kind: `python -m benchmarks.stopping`.
+MEASURED: dict[Kind, dict[str, Measured]] = {
+    "arithmetic": {
+        "sot": Measured(0.859, 0.859, 573),
+        "cot": Measured(0.860, 0.049, 1193),
+        "tot_prompt": Measured(0.790, 0.224, 1014),
+        "cod": Measured(0.404, 0.043, 332),
+    },
+    "commonsense": {
+        "cod": Measured(0.801, 0.801, 218),
+        "sot": Measured(0.820, 0.031, 434),
+        "cot": Measured(0.786, 0.091, 981),
+        "tot_prompt": Measured(0.786, -0.200, 862),
+    },
+}
 ORDER: dict[Kind, tuple[str, ...]] = {
-    "arithmetic": ("sot", "cot", "tot_prompt", "cod"),
-    "commonsense": ("cod", "sot", "cot", "tot_prompt"),
+    **{kind: tuple(styles) for kind, styles in MEASURED.items()},
     "math": ("cot", "tot_prompt", "sot", "aot"),
     "logic": ("cot", "tot_prompt", "sot", "aot"),
     "puzzle": ("cot", "aot_prompt", "tot_prompt", "aot"),
@@ -15,7 +41,7 @@ ORDER: dict[Kind, tuple[str, ...]] = {
 }
 WITH_LEGAL_MOVES = ("aot", "tot", "aot_prompt", "cot", "tot_prompt")
 
-MOST_RELIABLE_FIRST = ("cot", "sot", "tot_prompt", "cod")
+_MOST_RELIABLE_FIRST = ("cot", "sot", "tot_prompt", "cod")
 
 
 def ranked(styles: Mapping[str, Style], kind: Kind, searchable: bool) -> list[Style]:
@@ -28,3 +54,19 @@ def ranked(styles: Mapping[str, Style], kind: Kind, searchable: bool) -> list[St
         return searchable and not style.search, place, style.name in BUILT_IN
 
     return sorted(offer.values(), key=rank)
+
+
+def pays(style: str, kind: Kind, disagreeing: Collection[str]) -> bool:
+    """False only if the style was measured after these very styles, and gained less than it cost."""
+    for name, measured in MEASURED.get(kind, {}).items():
+        if name == style:
+            return measured.gain > price(effort="high") * measured.cost
+        if name not in disagreeing:
+            break
+    return True
+
+
+def reliability(style: str, kind: Kind) -> tuple[float, int]:
+    """Breaks a tied vote: measured accuracy, and without it, fuller reasoning."""
+    measured, order = MEASURED.get(kind, {}).get(style), _MOST_RELIABLE_FIRST
+    return measured.accuracy if measured else 0, -order.index(style) if style in order else -len(order)

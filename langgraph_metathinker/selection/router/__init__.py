@@ -1,0 +1,5 @@
+"""The learned selector. `metathinker fit` writes its file."""
+
+from langgraph_metathinker.selection.router.selector import Router
+
+__all__ = ["Router"]

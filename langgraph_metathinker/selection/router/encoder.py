@@ -1,0 +1,69 @@
+"""A pretrained sentence encoder, run by ONNX Runtime."""
+
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
+MAX_TOKENS = 256
+# More than those tokens can cover. It spares tokenizing the rest of a long question.
+_MAX_CHARACTERS = 16 * MAX_TOKENS
+
+
+class Encoder:
+    """Turns a text into a unit vector: the mean of its tokens' vectors."""
+
+    def __init__(self, name: str) -> None:
+        import onnxruntime  # type: ignore[import-untyped]
+        from tokenizers import Tokenizer
+
+        tokenizer_file, model_file = _file(name, "tokenizer.json"), _file(name, "onnx/model.onnx")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # a question is small, and many turns may run at once
+        try:
+            tokenizer = Tokenizer.from_file(str(tokenizer_file))
+            self._session = onnxruntime.InferenceSession(model_file, options, ["CPUExecutionProvider"])
+        except Exception as error:  # neither library has a narrower base class
+            raise ValueError(f"The encoder {name!r} has a damaged file: {error}") from error
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(MAX_TOKENS)
+        # From tokenizers 1.0 on, only a compiled tokenizer can encode.
+        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        self._input_names = [each.name for each in self._session.get_inputs()]
+
+    def embed(self, text: str) -> NDArray[np.float64]:
+        readable = text[:_MAX_CHARACTERS].encode(errors="replace").decode()  # no lone surrogates
+        ids = np.array([self._tokenizer.encode(readable).ids], dtype=np.int64)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        vectors = self._session.run(None, {name: inputs[name] for name in self._input_names})[0]
+        mean: NDArray[np.float64] = vectors[0].mean(axis=0, dtype=np.float64)
+        return mean / (np.linalg.norm(mean) or 1)
+
+
+@cache
+def load_encoder(name: str) -> Encoder:
+    """`name` is a folder or a Hugging Face id, with `tokenizer.json` and `onnx/model.onnx`."""
+    return Encoder(name)
+
+
+def _file(name: str, file: str) -> Path:
+    folder = Path(name).expanduser()
+    if folder.is_dir() or folder.is_absolute() or name.startswith("."):
+        if not (folder / file).is_file():
+            raise ValueError(f"The encoder's file {folder / file} does not exist.")
+        return folder / file
+
+    from huggingface_hub import hf_hub_download
+
+    with suppress(OSError, ValueError):  # an encoder that is on disk loads with no request
+        return Path(hf_hub_download(name, file, local_files_only=True))
+    try:
+        return Path(hf_hub_download(name, file))
+    except Exception as error:  # The hub raises OSError, ValueError and its HTTP client's own errors.
+        raise ValueError(
+            f"The encoder {name!r} is not a folder, and its {file} could not be downloaded from "
+            f"Hugging Face ({type(error).__name__}): check the name and the connection."
+        ) from error

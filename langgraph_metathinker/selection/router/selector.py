@@ -1,0 +1,115 @@
+"""The selector that follows a router's file."""
+
+from collections.abc import Mapping
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+from langgraph_metathinker.jobs import Steps, function_job
+from langgraph_metathinker.results import answered
+from langgraph_metathinker.selection.auto import Auto
+from langgraph_metathinker.selection.base import (
+    Choice,
+    Selector,
+    Situation,
+    Vote,
+    answer_numbers,
+    next_choice,
+)
+from langgraph_metathinker.selection.price import checked_weight, price
+from langgraph_metathinker.selection.router.encoder import load_encoder
+from langgraph_metathinker.selection.router.file import read_router
+from langgraph_metathinker.selection.router.profile import Opinion, Profile, winner
+from langgraph_metathinker.selection.router.signs import read_signs
+from langgraph_metathinker.styles import Style
+from langgraph_metathinker.vocabulary import Kind
+
+
+class Router(Selector):
+    """Choose by what was measured on your own model. What it has no data for is left to `auto`.
+
+    Args:
+        path: A file from `metathinker fit`.
+        cost_weight: The points of accuracy that 100 priced tokens have to buy. 0 ignores cost.
+            By default it is the file's, which is 1 unless `fit` was given another.
+
+    Example:
+        create_metathinker(model, selector=Router("router.json", cost_weight=3))
+    """
+
+    def __init__(self, path: str | PathLike[str], cost_weight: float | None = None) -> None:
+        self.path = Path(path)
+        self._file = read_router(self.path)
+        self.cost_weight = self._file.cost_weight if cost_weight is None else checked_weight(cost_weight)
+        self._encoder = load_encoder(self._file.encoder)
+        self._auto = Auto()
+        if (dimensions := len(self._encoder.embed("?"))) != self._file.dimensions:
+            raise ValueError(
+                f"The router {self.path} was fitted on {self._file.dimensions} dimensions, "
+                f"but its encoder {self._file.encoder!r} gives {dimensions}."
+            )
+
+    def check_styles(self, styles: Mapping[str, Style]) -> None:
+        if missing := [name for name in self._file.styles if name not in styles]:
+            raise ValueError(
+                f"The router {self.path} needs styles that are not on offer: {', '.join(missing)}. "
+                f"Add them to `styles`, or fit a router on those offered: {', '.join(styles)}."
+            )
+
+    def choose(self, situation: Situation) -> Steps[Choice]:
+        kind = situation.likely_kind
+        if not (situation.guess.sure and self._profile(situation, kind)):
+            fallback = yield from self._auto.choose(situation)
+            if not self._profile(situation, kind := fallback.kind):
+                return fallback
+        embedding = yield function_job(partial(self._encoder.embed, situation.problem.text))
+        ranked = self._file.ranked(kind, embedding, price(self.cost_weight))
+        best = ranked[0]
+        return Choice(
+            situation.styles[best.style],
+            kind,
+            f"The router chose {best.style}: on {kind} like this it expects {best.accuracy:.0%} right "
+            f"for {best.cost:.0f} priced tokens.",
+            memo=[forecast.style for forecast in ranked],
+        )
+
+    def choose_again(self, situation: Situation) -> Steps[Choice | None]:
+        kind, tried = situation.likely_kind, {attempt["style"] for attempt in situation.attempts}
+        profile = self._profile(situation, kind)
+        if profile and (opinions := _opinions(profile, situation)):
+            step = profile.next_step(opinions, tried, price(self.cost_weight, "high"))
+            if step is None:
+                return None
+            chance = profile.chance(opinions)
+            why = f"The best answer so far is {chance:.0%} likely, so {step.style} is worth its cost."
+            return Choice(situation.styles[step.style], kind, why)
+        if profile and (untried := [name for name in situation.memo or () if name not in tried]):
+            return next_choice(situation, situation.styles[untried[0]])
+        return (yield from super().choose_again(situation))
+
+    def vote(self, situation: Situation) -> Vote:
+        profile = self._profile(situation, situation.likely_kind)
+        if not (profile and (opinions := _opinions(profile, situation))):
+            return super().vote(situation)
+        best = winner(opinions)
+        return Vote(
+            answered(situation.attempts)[opinions.index(best)],
+            agreed=sum(opinion.answer == best.answer for opinion in opinions) > 1,
+            confidence=round(profile.chance(opinions), 4),
+        )
+
+    def _profile(self, situation: Situation, kind: Kind) -> Profile | None:
+        """A puzzle that code can check is searched, whatever was measured."""
+        return None if situation.recognised or kind == "open" else self._file.kinds.get(kind)
+
+
+def _opinions(profile: Profile, situation: Situation) -> list[Opinion]:
+    """The answers that stand, or none if one of them is from a style that was not measured."""
+    standing = answered(situation.attempts)
+    if any(attempt["style"] not in profile.styles for attempt in standing):
+        return []
+    answers = [attempt["answer"] or "" for attempt in standing]
+    return [
+        profile.opinion(attempt["style"], number, read_signs(attempt["text"], answer))
+        for attempt, answer, number in zip(standing, answers, answer_numbers(answers), strict=True)
+    ]

@@ -1,0 +1,111 @@
+"""Redo the sums in a reply. Its text is parsed, never executed."""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+_MAX_STATEMENT = 300
+
+_SPELLINGS = (
+    (re.compile(r"\\text\{[^{}]*\}|\\left|\\right|\\[\[\](),$]|\\(?=%)|[$€£]|\*\*"), ""),
+    (re.compile(r"(?<=\d),(?=\d{3}\b)"), ""),
+    (re.compile(r"\\d?frac\{([^{}]*)\}\{([^{}]*)\}"), r"((\1)/(\2))"),
+    (re.compile(r"\\times|\\cdot|[×·]|(?<=\d) x (?=\d)"), "*"),
+    (re.compile(r"\\div|÷"), "/"),
+    (re.compile(r"[−–]"), "-"),
+    (re.compile(r"(?<=\d)(?=\()"), "*"),
+    (re.compile(r"(?<=[\w)] )\([^\W\d_]{2}[^()\d+*=]*\)"), ""),  # an aside in words
+)
+_STATEMENT_BREAK = re.compile(r"[\n;→]|[.,:] |->|=>|</?\w+>")
+_NUMBER = r"(?:\d+(?:\.\d+)?|\.\d+)"
+_UNIT = re.compile(r"(?<=[\d)])(?: [^\W\d]+(?:/[^\W\d]+)?)+(?= ?(?:[-+*/)]|\.?\s*$))")
+_NAME = re.compile(r"[^\W\d]\w*(?: [^\W\d]\w*)*")
+_TERM = re.compile(rf"(?<![\w.])(?:({_NUMBER})(?!\w)|{_NAME.pattern})")
+_SIGN = re.compile(r"[-+*]|/ ?[\d(]| / ")
+_ONLY_A_SUM = re.compile(r"[\d.+*/() -]+")
+_PROSE = re.compile(r"^[^\d+*/(-]+ (?=[\d(])")
+_OPERATORS: Mapping[type, Callable[[float, float], float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
+
+
+@dataclass(frozen=True)
+class Sums:
+    slips: int
+    """How many equations have sides that differ."""
+    results: list[float]
+    """What each statement comes to, in order."""
+
+
+def redo_sums(reply: str) -> Sums:
+    """Follow `name = sum = value` lines, and sums within prose. What cannot be read is passed over.
+
+    >>> redo_sums("pens = 2 * 3\\ntotal = pens + 6 = 13")
+    Sums(slips=1, results=[6.0, 13.0])
+    """
+    named: dict[str, float] = {}
+    slips, results = 0, []
+    for first, *others in _equations(reply):
+        name = first.casefold() if _NAME.fullmatch(first) else None
+        sides = others if name else [_PROSE.sub("", first), *others]
+        values = [_value(side, named) for side in sides]
+        # Only a sum can slip: "2 hours = 120 minutes" is a conversion.
+        slips += any(
+            a is not None and b is not None and _SIGN.search(side) and not is_close(a, b)
+            for side, (a, b) in zip(sides, pairwise(values), strict=False)
+        )
+        if name:
+            named.pop(name, None)
+        if values[-1] is not None:
+            results.append(values[-1])
+            if name:
+                named[name] = values[-1]
+    return Sums(slips, results)
+
+
+def is_close(a: float, b: float) -> bool:
+    """Equal, but for rounding to two decimals or writing a share as a percentage."""
+    rounding = 0.011 if a % 1 and b % 1 else 1e-6
+    return any(math.isclose(a * scale, b, abs_tol=rounding) for scale in (1, 100, 0.01))
+
+
+def _equations(reply: str) -> Iterator[list[str]]:
+    for statement in _STATEMENT_BREAK.split(reply):
+        if "=" in statement and len(statement) <= _MAX_STATEMENT:
+            for pattern, plain in _SPELLINGS:
+                statement = pattern.sub(plain, statement)
+            yield [" ".join(side.split()) for side in statement.lstrip("-* ").split("=")]
+
+
+def _value(side: str, named: Mapping[str, float]) -> float | None:
+    def number(term: re.Match[str]) -> str:
+        value = float(term[1]) if term[1] else named.get(term[0].casefold())
+        return "?" if value is None else f"({value:.12f})"
+
+    side = re.sub(rf"({_NUMBER})%", r"(\1/100)", side.removesuffix("."))
+    text = _TERM.sub(number, _UNIT.sub("", side)).strip()
+    if not _ONLY_A_SUM.fullmatch(text):
+        return None
+    try:
+        value = _work_out(ast.parse(text, mode="eval").body)
+    except (SyntaxError, ValueError, ArithmeticError):
+        return None
+    return value if math.isfinite(value) else None
+
+
+def _work_out(node: ast.expr) -> float:
+    match node:
+        case ast.Constant(float(value)):
+            return value
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_work_out(operand)
+        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
+            return _OPERATORS[type(sign)](_work_out(left), _work_out(right))
+    raise ValueError("not a sum")

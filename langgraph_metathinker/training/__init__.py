@@ -1,0 +1,1 @@
+"""Learn a selector from collected replies."""
