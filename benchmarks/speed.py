@@ -1,4 +1,4 @@
-"""Our overhead, as ratios to a bare `create_agent` call on the same fake model: `python -m benchmarks.speed`."""
+"""Our overhead beside a bare `create_agent` call on the same fake model: `python -m benchmarks.speed`."""
 
 import asyncio
 import time

@@ -33,7 +33,7 @@ logic (deduction), puzzle (trial and error), open (chat, writing, code, explanat
 Reply with three short lines: Kind, Style, Why. The style is one of: {names}."""
 _EXAMPLES: tuple[tuple[str, Kind, str, str], ...] = (
     ("Write a toast for my sister.", "open", "direct", "There is nothing to work out."),
-    ("What do people cut paper with?", "commonsense", "cod", "One fact settles it."),
+    ("What cuts paper?\nA) glue\nB) scissors", "commonsense", "cod", "One fact settles it."),
     ("Find every integer n for which n^2 + 19 is a square.", "math", "cot", "It needs care."),
     ("Six eggs cost $3. What do ten cost?", "arithmetic", "sot", "Two sums settle it."),
 )
@@ -63,7 +63,7 @@ class Prompted(Selector):
         reply = yield from situation.caller.ask(call)
         kind, name, why = read_selection(reply.text if reply else "", [*situation.styles, DIRECT.name, NEW])
         if kind == "open" and situation.problem.choices and situation.guess.sure:
-            kind = None
+            return _fallback(situation, "The selector took a multiple-choice question for an open one")
         kind = situation.kind or kind
         if name == NEW and self.synthesize and NEW not in situation.styles:
             written = yield from synthesize(situation, kind or situation.closed_kind, self.model)
