@@ -1,5 +1,6 @@
 """`metathinker eval`, `collect` and `report`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from langgraph_metathinker.cli.common import (
     MaxTokensOption,
     ModelOption,
     StylesOption,
+    err,
     faults_in_one_line,
     model_name,
     print_json,
@@ -99,10 +101,8 @@ def evaluate(
         if as_json:
             print_json(summarize(results))
         elif results:
-            print_summaries(
-                summarize(results)
-                + (summarize(results, pooled=True) if len(experiment.settings["datasets"]) > 1 else [])
-            )
+            several = len({result["dataset"] for result in results}) > 1
+            print_summaries(summarize(results) + (summarize(results, pooled=True) if several else []))
         end(tally)
 
 
@@ -154,3 +154,31 @@ def collect(
         elif rows:
             print_labels(summarize_styles(rows, accuracy_weight))
         end(tally)
+
+
+@commands.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(help="Run files from `metathinker eval`.")],
+    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
+    plot: Annotated[
+        Path | None, typer.Option(help="Also save the first plot, as .png, .svg or .pdf.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write one self-contained HTML page: plots, tables, and every question's attempts."""
+    with faults_in_one_line():
+        from langgraph_metathinker.evaluation.report.comparison import compare
+        from langgraph_metathinker.evaluation.report.page import write_page
+        from langgraph_metathinker.evaluation.report.plots import frontier_plot, save
+
+        comparison = compare(runs)
+        if out.exists() and any(map(out.samefile, runs)):
+            raise ValueError(f"--out would overwrite the run file {out}. Name a page, such as report.html.")
+        if plot:
+            save(
+                frontier_plot(next(iter(comparison.datasets.values())), comparison.policies, wide=True), plot
+            )
+        write_page(comparison, out)
+    err.print(f"Wrote {out}{f' and {plot}' if plot else ''}", soft_wrap=True)
+    if as_json:
+        print_json(comparison.summaries)

@@ -50,14 +50,19 @@ class Summary(TypedDict):
 
 
 def summarize(results: Sequence[Result], *, pooled: bool = False) -> list[Summary]:
-    """Rows in the order of the results. With `pooled`, the data sets count as one, named "all"."""
+    """Rows in the order of the results.
+
+    With `pooled`, the data sets count as one, named "all", for the policies that ran on each of them.
+    """
     groups: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         groups[ALL if pooled else result["dataset"]][result["policy"]].append(result)
+    datasets = {result["dataset"] for result in results}
     return [
         _summary(dataset, group, _cot_results(policies))
         for dataset, policies in groups.items()
         for group in policies.values()
+        if not pooled or {result["dataset"] for result in group} == datasets
     ]
 
 

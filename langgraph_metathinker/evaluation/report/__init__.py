@@ -1,0 +1,1 @@
+"""One HTML page, and a plot, from run files."""
