@@ -22,6 +22,8 @@ T = TypeVar("T")
 class Job:
     run: Callable[[], Any]
     arun: Callable[[], Awaitable[Any]]
+    abandon: Callable[[], None] = lambda: None
+    """Tells a job that nobody waits for it any more. A thread cannot be cancelled, but it can be asked."""
 
 
 Steps: TypeAlias = Generator[Job, Any, T]
@@ -70,9 +72,13 @@ def together(jobs: Sequence[Job], seconds: float) -> Job:
     """Run jobs concurrently. Each gives its result, the exception it raised, or OutOfTime."""
 
     def run() -> list[Any]:
-        started = [_start_thread(job.run) for job in jobs]
-        futures.wait(started, seconds)
-        return [_outcome(future) for future in started]
+        try:
+            started = [_start_thread(job.run) for job in jobs]
+            futures.wait(started, seconds)
+            return [_outcome(future) for future in started]
+        finally:
+            for job in jobs:
+                job.abandon()
 
     async def arun() -> list[Any]:
         started = [asyncio.ensure_future(job.arun()) for job in jobs]
@@ -80,7 +86,8 @@ def together(jobs: Sequence[Job], seconds: float) -> Job:
             await asyncio.wait(started, timeout=seconds)
             return [_outcome(task) for task in started]
         finally:
-            for task in started:
+            for job, task in zip(jobs, started, strict=True):
+                job.abandon()  # a model with no async code runs in a thread here too
                 task.cancel()
 
     return Job(run, arun)

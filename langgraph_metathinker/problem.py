@@ -67,6 +67,8 @@ def read_problem(messages: Sequence[BaseMessage], choices: Sequence[str] = ()) -
     message = next((each for each in reversed(messages) if isinstance(each, HumanMessage)), None)
     if message is None:
         raise ValueError("There is no question: pass `question`, or end `messages` with a user message.")
+    if len(choices) > MAX_CHOICES:
+        raise ValueError(f"The question has {len(choices):,} choices; the limit is {MAX_CHOICES}.")
     text = str(message.text)
     if (length := len(text) + sum(map(len, choices))) > MAX_QUESTION_CHARACTERS:
         raise ValueError(f"The question has {length:,} characters; the limit is {MAX_QUESTION_CHARACTERS:,}.")

@@ -4,18 +4,26 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from threading import Semaphore
 from typing import Any
 
-from langchain_core.exceptions import IncompleteStreamError
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
 from langgraph_metathinker.budget import NO_USAGE, Budget, Usage, add_usage
 from langgraph_metathinker.calls.caps import capped, output_cap
-from langgraph_metathinker.calls.replies import Reply, estimate_tokens, usage_of
-from langgraph_metathinker.calls.secrets import hide_keys
-from langgraph_metathinker.jobs import Job, OutOfTime, Steps, together
+from langgraph_metathinker.calls.flight import Flight
+from langgraph_metathinker.calls.overflow import cap_that_fits
+from langgraph_metathinker.calls.replies import Reply, estimate_tokens
+from langgraph_metathinker.calls.thinking import (
+    THINKING_ROOM,
+    note_thinking,
+    thinking_room,
+    was_seen_thinking,
+)
+from langgraph_metathinker.calls.wrappers import resolved
+from langgraph_metathinker.jobs import OutOfTime, Steps, together
 from langgraph_metathinker.models import ChatModel
 from langgraph_metathinker.vocabulary import Step, Stop
 
@@ -49,6 +57,7 @@ class Caller:
         self.stopped: Stop | None = None
         self.fault: Exception | None = None
         self._before, self._own, self._started = spent, NO_USAGE, time.monotonic()
+        self._resolved: dict[int, ChatModel] = {}
 
     @property
     def usage(self) -> Usage:
@@ -87,8 +96,19 @@ class Caller:
             self.stopped = limit
             return []
         paid = list(zip(calls, caps, strict=False))
-        outcomes = yield together([self._job(call, cap) for call, cap in paid], self.seconds_left)
-        return [self._count(call, cap, outcome) for (call, cap), outcome in zip(paid, outcomes, strict=True)]
+        take_spare_call = partial(Semaphore(self.calls_left - len(paid) - bool(keep)).acquire, blocking=False)
+        outcomes = yield from self._send(paid, take_spare_call)
+        # Not a retry: a server that refuses our cap gets a request that it can accept.
+        refitted = {
+            index: (call, smaller)
+            for index, ((call, cap), outcome) in enumerate(zip(paid, outcomes, strict=True))
+            if (smaller := _smaller_cap(call, cap, outcome)) and self.seconds_left > 0 and take_spare_call()
+        }
+        if refitted:
+            again = yield from self._send(list(refitted.values()), take_spare_call)
+            for index, outcome in zip(refitted, again, strict=True):
+                outcomes[index] = outcome
+        return [self._read(call, cap, outcome) for (call, cap), outcome in zip(paid, outcomes, strict=True)]
 
     def can_pay(self, call: Call, keep: Call) -> bool:
         return bool(self._allot([call], keep)[0])
@@ -108,13 +128,32 @@ class Caller:
             tokens = room - caps[-1]
         return caps, "max_calls"
 
-    def _wanted(self, call: Call) -> int:
-        return output_cap(call.model or self.model, call.step, call.max_output)
+    def _model_for(self, call: Call) -> ChatModel:
+        """Once a node, as a configurable model builds a new client each time."""
+        model = call.model or self.model
+        if id(model) not in self._resolved:
+            self._resolved[id(model)] = resolved(model, self.config)
+        return self._resolved[id(model)]
 
-    def _job(self, call: Call, cap: int) -> Job:
-        model = capped(call.model or self.model, cap)
-        if call.bind:
-            model = call.bind(model)
+    def _wanted(self, call: Call) -> int:
+        model = self._model_for(call)
+        undeclared = was_seen_thinking(call.model or self.model) and not thinking_room(model)
+        return output_cap(model, call.step, call.max_output + (THINKING_ROOM if undeclared else 0))
+
+    def _send(
+        self, paid: Sequence[tuple[Call, int]], take_spare_call: Callable[[], bool]
+    ) -> Steps[list[AIMessage | Exception]]:
+        seconds, flights, jobs = self.seconds_left, [], []
+        for call, cap in paid:
+            model = capped(self._model_for(call), cap)
+            flights.append(Flight(call.bind(model) if call.bind else model, call.messages, take_spare_call))
+            jobs.append(flights[-1].job(self._config_for(call), seconds))
+        outcomes: list[AIMessage | Exception] = yield together(jobs, seconds)
+        for flight, outcome in zip(flights, outcomes, strict=True):
+            self._own = add_usage(self._own, flight.cost(outcome))
+        return outcomes
+
+    def _config_for(self, call: Call) -> RunnableConfig:
         metadata = {
             **self.config.get("metadata", {}),
             **(call.stream_as or {}),
@@ -123,28 +162,25 @@ class Caller:
         if call.style:
             metadata["metathinker_style"] = call.style
         tags = [*self.config.get("tags", []), *([TAG_NOSTREAM] if call.stream_as is None else [])]
-        config: RunnableConfig = {**self.config, "metadata": metadata, "tags": tags}
-        return Job(
-            partial(model.invoke, call.messages, config), partial(model.ainvoke, call.messages, config)
-        )
+        return {**self.config, "metadata": metadata, "tags": tags}
 
-    def _count(self, call: Call, cap: int, outcome: Any) -> Reply | None:
-        if not isinstance(outcome, Exception):
-            self._own = add_usage(self._own, usage_of(call.messages, outcome))
-            reply = Reply.of(outcome)
-            if not reply.finished and cap < self._wanted(call):
-                self.stopped = self.stopped or "max_tokens"
-            return reply
-        # A provider bills a call that it began to answer, and not one that it refused.
-        began = isinstance(outcome, OutOfTime | IncompleteStreamError)
-        cost = usage_of(call.messages, getattr(outcome, "raw_message", None))
-        self._own = add_usage(self._own, cost if began else {**NO_USAGE, "calls": 1})
+    def _read(self, call: Call, cap: int, outcome: AIMessage | Exception) -> Reply | None:
         if isinstance(outcome, OutOfTime):
             self.stopped = self.stopped or "max_seconds"
-        else:
-            hide_keys(outcome, call.model or self.model)
+            return None
+        if isinstance(outcome, Exception):
             self.stopped, self.fault = "error", self.fault or outcome
-        return None
+            return None
+        reply = Reply.of(outcome)
+        if not reply.finished and cap < self._wanted(call):
+            self.stopped = self.stopped or "max_tokens"
+        note_thinking(call.model or self.model, reply)
+        return reply
+
+
+def _smaller_cap(call: Call, cap: int, outcome: AIMessage | Exception) -> int | None:
+    fits = cap_that_fits(outcome, _reserve(call)) if isinstance(outcome, Exception) else None
+    return fits if fits and MIN_OUTPUT_TOKENS <= fits < cap else None
 
 
 def _reserve(call: Call) -> int:

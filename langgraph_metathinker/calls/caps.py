@@ -1,54 +1,78 @@
 """Cap a model's output. No per-call argument does that for every provider, so the model is copied."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
+from langgraph_metathinker.calls.thinking import thinking_room, thinking_within
+from langgraph_metathinker.calls.wrappers import PASSED_ON, settings_of, with_each
 from langgraph_metathinker.vocabulary import Step
 
-CAP_FIELDS = ("max_tokens", "num_predict", "max_output_tokens")
+CAP_FIELDS = ("max_tokens", "max_completion_tokens", "num_predict", "max_output_tokens", "max_new_tokens")
 
-# A reasoning model spends its cap on hidden tokens before it writes a word.
-THINKING_ROOM = 16_000
+# These end every whole stream with a finish reason, but insist on one only from their own servers.
+_FINISHING_PACKAGES = ("langchain_openai", "langchain_anthropic", "langchain_google_genai")
 
 
 def output_cap(model: Any, step: Step, visible_tokens: int) -> int:
     """The cap before the budget has its say. One that the user set on the model is never passed."""
-    own = None
-    while isinstance(model, RunnableBindingBase | RunnableWithFallbacks):
-        if isinstance(model, RunnableWithFallbacks):
-            model = model.runnable
-        else:
-            own, model = own or _cap_in(model.kwargs), model.bound
-    own = own or _cap_in(vars(model))
-    if own and step == "reason":
+    if isinstance(model, RunnableWithFallbacks):
+        return max(output_cap(each, step, visible_tokens) for each in model.runnables)
+    groups = list(settings_of(model))
+    own = next((cap for group in groups for cap in _caps_in(group).values()), None)
+    most = (groups[-1].get("profile") or {}).get("max_output_tokens")
+    # ChatAnthropic fills an unset cap with the model's maximum.
+    if own and own != most and step == "reason":
         return own
-    thinks = (getattr(model, "profile", None) or {}).get("reasoning_output")
-    wanted = visible_tokens + (THINKING_ROOM if thinks else 0)
-    return min(wanted, own or wanted)
+    wanted = visible_tokens + thinking_room(model)
+    return min(wanted, own or most or wanted)
 
 
 def capped(model: Any, cap: int) -> Any:
-    """A copy that writes at most `cap` tokens and reports its usage, through any wrappers around it."""
+    """A copy that writes at most `cap` tokens, reports its usage and notices a cut stream."""
     if isinstance(model, RunnableBindingBase):
-        kwargs = {key: value for key, value in model.kwargs.items() if key not in CAP_FIELDS}
+        kwargs = model.kwargs | _lowered(model.kwargs, cap)
         return model.model_copy(update={"bound": capped(model.bound, cap), "kwargs": kwargs})
     if isinstance(model, RunnableWithFallbacks):
-        fallbacks = [capped(fallback, cap) for fallback in model.fallbacks]
-        return model.model_copy(update={"runnable": capped(model.runnable, cap), "fallbacks": fallbacks})
+        return with_each(model, lambda each: capped(each, cap))
     if not isinstance(model, BaseChatModel):
         return model
-    fields = type(model).model_fields
-    update: dict[str, Any] = {field: cap for field in CAP_FIELDS if field in fields}
+    fields = vars(model)
+    update = {field: cap for field in CAP_FIELDS if field in fields} | _lowered(fields, cap)
     # With a custom base URL, ChatOpenAI leaves this unset and a streamed reply has no counts.
-    if "stream_usage" in fields and vars(model)["stream_usage"] is None:
+    if fields.get("stream_usage", False) is None:
         update["stream_usage"] = True
-    return model.model_copy(update=update) if update else model
+    if model.require_finish_signal is None and _sends_finish_reason(type(model)):
+        update["require_finish_signal"] = True
+    if not update:
+        return model
+    copy = model.model_copy(update=update)
+    # A model that was called before has cached its settings, and LangChain's reply cache keys on them.
+    vars(copy).pop("_serialized", None)
+    return copy
 
 
-def _cap_in(settings: Mapping[str, Any]) -> int | None:
-    caps = (settings.get(field) for field in CAP_FIELDS)
-    return next((cap for cap in caps if isinstance(cap, int) and cap > 0), None)
+def _lowered(settings: Mapping[str, Any], cap: int) -> dict[str, Any]:
+    """The changes that keep a group of settings within the cap."""
+    changes: dict[str, Any] = {field: min(own, cap) for field, own in _caps_in(settings).items()}
+    if settings.get("thinking"):
+        changes["thinking"] = thinking_within(settings["thinking"], min([cap, *changes.values()]))
+    for name in PASSED_ON:
+        if isinstance(group := settings.get(name), dict):
+            # Ollama's `options` replace all of the model's own, its cap among them.
+            added = {"num_predict": cap} if name == "options" else {}
+            changes[name] = group | added | _lowered(group, cap)
+    return changes
+
+
+def _caps_in(settings: Mapping[str, Any]) -> dict[str, int]:
+    return {field: cap for field in CAP_FIELDS if isinstance(cap := settings.get(field), int) and cap > 0}
+
+
+@cache
+def _sends_finish_reason(model_class: type) -> bool:
+    return any(base.__module__.startswith(_FINISHING_PACKAGES) for base in model_class.__mro__)

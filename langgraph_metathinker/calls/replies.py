@@ -10,20 +10,26 @@ from langgraph_metathinker.budget import Usage
 TOKENS_PER_MESSAGE = 4
 TOKENS_PER_ATTACHMENT = 1_000
 
-_FINISH_KEYS = ("normalized_finish_reason", "finish_reason", "done_reason", "stop_reason")
-_CUT_OFF = ("length", "max_tokens", "content_filter")
+_FINISH_KEYS = ("normalized_finish_reason", "finish_reason", "done_reason", "stop_reason", "stopReason")
+_CUT_OFF = {
+    *("length", "max_tokens", "model_length", "context_exceeded"),
+    *("content_filter", "error", "abort", "incomplete", "pause_turn"),
+}
 
 
 @dataclass(frozen=True)
 class Reply:
     text: str
+    """Empty for a refusal: neither its words nor those before it are an answer."""
     finished: bool
     message: AIMessage
 
     @classmethod
     def of(cls, message: AIMessage) -> "Reply":
-        reason = next(filter(None, map(message.response_metadata.get, _FINISH_KEYS)), "")
-        return cls(str(message.text), str(reason).lower() not in _CUT_OFF, message)
+        reasons = {str(message.response_metadata.get(key)).lower() for key in _FINISH_KEYS}
+        if "refusal" in reasons or message.additional_kwargs.get("refusal"):
+            return cls("", True, message)
+        return cls(str(message.text), reasons.isdisjoint(_CUT_OFF), message)
 
 
 def estimate_tokens(messages: Sequence[BaseMessage], bytes_per_token: float = 4) -> int:
@@ -41,11 +47,15 @@ def estimate_tokens(messages: Sequence[BaseMessage], bytes_per_token: float = 4)
 
 
 def usage_of(prompt: Sequence[BaseMessage], message: BaseMessage | None) -> Usage:
-    """The provider's counts, or an estimate if it gave none."""
-    counts = message.usage_metadata if isinstance(message, AIMessage) else None
-    if counts and (counts["input_tokens"] or counts["output_tokens"]):
-        read, written, estimated = counts["input_tokens"], counts["output_tokens"], False
-    else:
-        written = estimate_tokens([AIMessage(message.text)]) if message else 0
-        read, estimated = estimate_tokens(prompt), True
+    """The provider's counts, and an estimate for each that it left out."""
+    read = written = 0
+    if isinstance(message, AIMessage) and (counts := message.usage_metadata):
+        read, written = counts["input_tokens"], counts["output_tokens"]
+        if read:  # some servers count hidden reasoning in the total only
+            written = max(written, counts["total_tokens"] - read)
+    estimated = read <= 0
+    if estimated:
+        read = estimate_tokens(prompt)
+    if written <= 0 and message and message.text.strip():
+        written, estimated = estimate_tokens([AIMessage(message.text)]), True
     return Usage(calls=1, input_tokens=read, output_tokens=written, seconds=0.0, estimated=estimated)

@@ -1,38 +1,49 @@
-"""Keep a model's key out of errors. Some servers repeat the key they refuse."""
+"""Keep a model's key out of errors and traces. Some servers repeat the key they refuse."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from langchain_core.runnables import RunnableWithFallbacks
-from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import SecretStr
 
 # A shorter key is a placeholder for a local server, and hiding it would only garble the message.
 MIN_KEY_LENGTH = 8
 
+_SECRET_HEADER = re.compile(r"authorization|api[-_]?key|[-_]token$", re.IGNORECASE)
+
 
 def hide_keys(error: BaseException, model: Any) -> None:
     """Rewrite the error and its causes in place, so that it keeps its type."""
-    keys = [key for key in _keys(model) if len(key) >= MIN_KEY_LENGTH]
-    seen: list[BaseException] = []
-    cause: BaseException | None = error
-    while cause and cause not in seen:
-        seen.append(cause)
-        cause.args = _hidden(cause.args, keys)
-        vars(cause).update(_hidden(vars(cause), keys))
-        cause = cause.__cause__ or cause.__context__
+    keys, errors = _keys_of(model), [error]
+    for each in errors:
+        each.args = _hidden(each.args, keys)
+        vars(each).update(_hidden(vars(each), keys))
+        errors += {cause for cause in (each.__cause__, each.__context__) if cause and cause not in errors}
 
 
-def _keys(model: Any) -> Iterator[str]:
-    if isinstance(model, RunnableBindingBase):
-        yield from _keys(model.bound)
-    elif isinstance(model, RunnableWithFallbacks):
-        for each in model.runnables:
-            yield from _keys(each)
-    else:
-        yield from (
-            value.get_secret_value() for value in vars(model).values() if isinstance(value, SecretStr)
-        )
+def hide_keys_in(data: dict[str, Any], model: Any) -> None:
+    if keys := _keys_of(model):
+        data.update(_hidden(data, keys))
+
+
+def _keys_of(model: Any) -> list[str]:
+    keys: list[Any] = []
+    for value in list(vars(model).values()):
+        if isinstance(value, SecretStr):
+            keys.append(value.get_secret_value())
+        elif isinstance(value, dict):
+            keys += _keys_among(value)
+        else:  # a key that comes from a function is known only to the SDK's client
+            keys.append(getattr(value, "api_key", None))
+    return [key for key in keys if isinstance(key, str) and len(key) >= MIN_KEY_LENGTH]
+
+
+def _keys_among(headers: Mapping[Any, Any]) -> Iterator[str]:
+    for name, value in headers.items():
+        if isinstance(value, str) and _SECRET_HEADER.search(str(name)):
+            yield value.rpartition(" ")[2]  # without "Bearer"
+        elif name == "headers" and isinstance(value, dict):
+            yield from _keys_among(value)
 
 
 def _hidden(value: Any, keys: list[str]) -> Any:
