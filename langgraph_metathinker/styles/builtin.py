@@ -3,7 +3,7 @@
 from langgraph_metathinker.styles.style import Notation, Search, Style
 
 # Without a line after the choices, a small model carries on with the list.
-AFTER_CHOICES = "Which of these is best?"
+AFTER_CHOICES = "Reason it out first, and only then choose."
 
 _WET_BOOTS = f"Where would you leave wet boots to dry?\nA) pond\nB) porch\nC) freezer\n\n{AFTER_CHOICES}"
 _MUFFINS = "Ana bakes 4 trays of 6 muffins and sells 9. How many are left?"
