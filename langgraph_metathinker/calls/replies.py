@@ -29,7 +29,8 @@ class Reply:
         reasons = {str(message.response_metadata.get(key)).lower() for key in _FINISH_KEYS}
         if "refusal" in reasons or message.additional_kwargs.get("refusal"):
             return cls("", True, message)
-        return cls(str(message.text), reasons.isdisjoint(_CUT_OFF), message)
+        # JSON can carry half an emoji, which no later request or checkpoint could encode.
+        return cls(message.text.encode(errors="replace").decode(), reasons.isdisjoint(_CUT_OFF), message)
 
 
 def estimate_tokens(messages: Sequence[BaseMessage], bytes_per_token: float = 4) -> int:

@@ -157,6 +157,12 @@ def test_an_empty_reply_or_a_refusal_is_passed_over(run, reply, request_, before
     assert counts(reasoning["usage"]) == counts_of(server.requests)
 
 
+def test_half_an_emoji_does_not_break_the_next_request():
+    with MockProvider(["Add them \ud83d", "Answer: 7"]) as server:
+        assert invoke(graph_on(server), asking(style="aot"))["reasoning"]["answer"] == "7"
+    assert "Add them ?" in server.requests[1].last
+
+
 @everywhere
 @sync_and_async
 def test_missing_usage_is_estimated(place, run):
