@@ -15,7 +15,7 @@ from langgraph_metathinker.selection.kinds import guess_kind
 from langgraph_metathinker.vocabulary import Kind
 
 ACCURACY_WEIGHT = 0.7
-"""The paper's λ. Anywhere between 0.5 and 1, the label is the shortest right reply."""
+"""λ in the paper's label. Anywhere from 0.5 to just under 1, the label is the shortest right reply."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from langgraph_metathinker.evaluation.files import Row, at_line, json_lines, rea
 from langgraph_metathinker.evaluation.questions import Question, read_questions
 
 _DELIMITERS = ",;\t"
+_GSM8K_ANSWER = re.compile(r"####\s*(-?[\d,.]+)\s*$")
 _LOGIQA_LABEL = re.compile(r"([A-Da-d])(?:\s*[.?．,]\s*|\s+)")
 _LOGIQA_LINES = 7
 
@@ -34,13 +35,20 @@ def _in_our_terms(row: Row) -> Row:
             raise ValueError("with `answerKey`, `question` needs a `stem` and labelled `choices`.") from None
         return {**row, **asked, "answer": row["answerkey"]}
     if "puzzles" in row:  # Game of 24, from Tree of Thoughts
-        return {"id": row.get("rank"), "question": " ".join(str(row["puzzles"]).split()), "answer": "24"}
+        return _hand(row.get("rank"), str(row["puzzles"]).split())
     if "num1" in row and "question" not in row:  # Game of 24, from Meta Thinker
-        numbers = (str(value).strip() for name, value in row.items() if name.startswith("num"))
-        return {"id": row.get("id"), "question": " ".join(numbers), "answer": "24"}
-    if isinstance(row.get("answer"), str) and "\n####" in row["answer"]:  # GSM8K
-        return {**row, "answer": row["answer"].rpartition("####")[2].replace(",", "")}
+        return _hand(
+            row.get("id"), [str(row[name]).strip() for name in sorted(row) if name.startswith("num")]
+        )
+    if isinstance(row.get("answer"), str) and (final := _GSM8K_ANSWER.search(row["answer"])):
+        return {**row, "answer": final[1].replace(",", "")}
     return {"question": row["problem"], **row} if "problem" in row else row  # AIME
+
+
+def _hand(id: object, numbers: list[str]) -> Row:
+    if len(numbers) < 4 or not all(map(str.isdecimal, numbers)):
+        raise ValueError(f"a hand is four or more whole numbers, not {numbers!s:.200}.")
+    return {"id": id, "question": " ".join(numbers), "answer": "24"}
 
 
 def _table(path: Path) -> Iterator[tuple[int, Row]]:
@@ -60,7 +68,7 @@ def _table(path: Path) -> Iterator[tuple[int, Row]]:
             if not header and any(map(str.strip, cells)):
                 header = _header(cells)
             elif any(map(str.strip, cells)):
-                yield line, _cells_by_name(header, cells)
+                yield line, _cells_by_name(header, cells, delimiter)
         line = reader.line_num + 1
 
 
@@ -75,12 +83,15 @@ def _header(cells: list[str]) -> list[str]:
     return names
 
 
-def _cells_by_name(header: list[str], cells: list[str]) -> Row:
+def _cells_by_name(header: list[str], cells: list[str], delimiter: str) -> Row:
     if any(cells[len(header) :]):
         raise ValueError(
             f"the row has {len(cells)} cells and the header {len(header)}. Quote any cell that has a comma."
         )
     row: Row = dict(zip(header, cells, strict=False))
+    # Spreadsheets save with semicolons where the comma is the decimal mark.
+    if delimiter == ";" and re.fullmatch(r"-?[\d.]+,\d+", answer := row.get("answer", "").strip()):
+        raise ValueError(f"the comma in {answer} is ambiguous. Write numbers as 1250 or 2.5.")
     if listed := row.get("choices", "").strip():
         try:
             row["choices"] = json.loads(listed) if listed.startswith("[") else listed.split("|")

@@ -1,8 +1,9 @@
 """A question with its gold answer, and how an answer to it is graded."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -40,17 +41,18 @@ class Question:
 
 def read_questions(path: Path, rows: Iterable[tuple[int, Row]]) -> list[Question]:
     """Questions from numbered rows that have `question`, `answer`, and perhaps `choices` and `id`."""
-    questions: dict[tuple[str, str], Question] = {}
+    questions = []
+    seen: Counter[tuple[str, str]] = Counter()
     for position, (line, row) in enumerate(rows, 1):
         with at_line(path, line):
             question = _question(row, default_id=str(position))
-            key = str(row.get("dataset")), question.id  # a collect file may hold several data sets
-            if key in questions:
-                raise ValueError(f"the id {question.id!r} is used twice.")
-        questions[key] = question
+        key = str(row.get("dataset")), question.id  # a collect file may hold several data sets
+        seen[key] += 1
+        # Results are stored by id, so a question that is asked again needs its own.
+        questions.append(question if seen[key] == 1 else replace(question, id=f"{question.id} #{seen[key]}"))
     if not questions:
         raise ValueError(f"{path} has no questions.")
-    return list(questions.values())
+    return questions
 
 
 def _question(row: Row, default_id: str) -> Question:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.axisbelow": True,
     "grid.color": "#e8e8e8",
     "legend.frameon": False,
     "svg.hashsalt": "metathinker",  # the same figures give the same file
@@ -52,7 +54,8 @@ def frontier_plot(rows: Sequence[Summary], policies: Sequence[str], *, wide: boo
     sizes = sorted({row["n"] for row in rows})
     size = f"{sizes[0]:,}" + (f" to {sizes[-1]:,}" if sizes[1:] else "")
     estimated = ", estimated" if any(row["estimated"] for row in rows) else ""
-    axes.set_title(f"{name} (n = {size})", loc="left", wrap=True)
+    # Matplotlib's own wrapping would read the text between two $ as mathematics.
+    axes.set_title(textwrap.fill(f"{name} (n = {size})", 42), loc="left")
     axes.set(xlabel=f"Priced tokens a question (input + 4 × output{estimated})")
     return _finished(figure, axes, wide)
 

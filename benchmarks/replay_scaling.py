@@ -1,0 +1,68 @@
+"""Time a replay, and its report, at one size and at ten times that size.
+
+python benchmarks/replay_scaling.py COLLECT_FILE... [--rows 1400] [--policy auto]
+
+Times are CPU seconds in this process, after the imports. Rows repeat when the files have too few.
+"""
+
+import argparse
+import json
+import time
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from langgraph_metathinker.evaluation.collected import recorded_styles
+from langgraph_metathinker.evaluation.conditions import Conditions
+from langgraph_metathinker.evaluation.datasets import load_recordings
+from langgraph_metathinker.evaluation.experiment import replay_experiment
+from langgraph_metathinker.evaluation.files import Row, json_lines
+from langgraph_metathinker.evaluation.policies import read_policy
+from langgraph_metathinker.evaluation.report.comparison import compare
+from langgraph_metathinker.evaluation.report.page import write_page
+from langgraph_metathinker.evaluation.workers import Pace
+
+
+def measure(rows: list[Row], size: int, policy: str, folder: Path) -> dict[str, float]:
+    data, run = folder / "data.jsonl", folder / f"run-{size}.jsonl"
+    lines = (
+        json.dumps({**row, "id": number, "dataset": "data"})
+        for number, row in enumerate(islice(cycle(rows), size))
+    )
+    data.write_text("\n".join(lines), encoding="utf-8")
+    seconds: dict[str, float] = {}
+    start = time.process_time()
+
+    def lap(name: str) -> None:
+        seconds[name] = time.process_time() - start - sum(seconds.values())
+
+    recordings = load_recordings([str(data)])
+    lap("read")
+    policies = [read_policy(policy, recorded_styles(recordings["data"]))]
+    experiment = replay_experiment(recordings, policies, Conditions())
+    experiment.run(run, Pace())
+    lap(f"{policy}, baseline and oracle")
+    experiment.run(run, Pace())
+    lap("resume")
+    write_page(compare([run]), folder / "report.html")
+    lap("report")
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--rows", type=int, default=1400)
+    parser.add_argument("--policy", default="auto")
+    arguments = parser.parse_args()
+    rows = [row for file in arguments.files for _, row in json_lines(file)]
+    with TemporaryDirectory() as folder:
+        sizes = 10, arguments.rows, 10 * arguments.rows  # the first only warms caches
+        _, small, large = (measure(rows, size, arguments.policy, Path(folder)) for size in sizes)
+    print(f"{'rows':<32}{sizes[1]:>8}{sizes[2]:>8}   ratio")
+    for name in small:
+        print(f"{name:<32}{small[name]:8.1f}{large[name]:8.1f}{large[name] / small[name]:8.1f}")
+
+
+if __name__ == "__main__":
+    main()
