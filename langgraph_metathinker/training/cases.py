@@ -41,7 +41,8 @@ class Case:
 
 def make_cases(rows: Sequence[Collected], embed: Callable[[str], Vector]) -> list[Case]:
     return [
-        Case(row, embed(Problem(row.question.text, row.question.choices).text), _trials(row)) for row in rows
+        Case(row, embed(Problem(row.question.text, row.question.choices).text), trials_of(row))
+        for row in rows
     ]
 
 
@@ -62,7 +63,7 @@ def by_kind(cases: Sequence[Case]) -> dict[Kind, tuple[list[str], list[Case]]]:
     return found
 
 
-def _trials(row: Collected) -> dict[str, Trial]:
+def trials_of(row: Collected) -> dict[str, Trial]:
     answers = {style: each.answer for style, each in row.responses.items() if each.answer is not None}
     numbers = dict(zip(answers, answer_numbers(list(answers.values())), strict=True))
     return {

@@ -67,7 +67,9 @@ def fit_confidence(cases: Sequence[Case], profile: Profile) -> tuple[float, dict
 
 def opinions_of(case: Case, profile: Profile) -> dict[str, Opinion]:
     return {
-        style: profile.opinion(style, trial.answer, trial.signs)
+        style: profile.opinion(
+            style, trial.answer, trial.signs, profile.styles[style].accuracy.at(case.embedding)
+        )
         for style, trial in case.trials.items()
         if trial.answer is not None and style in profile.styles
     }

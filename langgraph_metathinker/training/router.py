@@ -1,6 +1,7 @@
 """Fit a router."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from langgraph_metathinker.selection.price import DEFAULT_COST_WEIGHT
 from langgraph_metathinker.selection.router.file import Method, RouterFile
@@ -49,7 +50,13 @@ def _fit_profile(cases: Sequence[Case], styles: Sequence[str], signs: Sequence[S
     profile = Profile(
         questions=len(cases),
         styles={
-            name: StyleProfile(accuracy=accuracy, cost=cost, reliability=reliability, signs=weights)
+            name: StyleProfile(
+                mean_accuracy=round(fmean(accuracy.at(case.embedding) for case in cases), 5),
+                accuracy=accuracy,
+                cost=cost,
+                reliability=reliability,
+                signs=weights,
+            )
             for name, accuracy, cost, (reliability, weights) in fitted
         },
         confidence_bias=0,

@@ -1,6 +1,5 @@
 """A pretrained sentence encoder, run by ONNX Runtime."""
 
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -56,12 +55,11 @@ def _file(name: str, file: str) -> Path:
             raise ValueError(f"The encoder's file {folder / file} does not exist.")
         return folder / file
 
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    with suppress(OSError, ValueError):  # an encoder that is on disk loads with no request
-        return Path(hf_hub_download(name, file, local_files_only=True))
     try:
-        return Path(hf_hub_download(name, file))
+        cached = try_to_load_from_cache(name, file)  # an encoder that is on disk loads with no request
+        return Path(cached if isinstance(cached, str) else hf_hub_download(name, file))
     except Exception as error:  # The hub raises OSError, ValueError and its HTTP client's own errors.
         raise ValueError(
             f"The encoder {name!r} is not a folder, and its {file} could not be downloaded from "

@@ -29,11 +29,12 @@ class Line(Record):
 
 
 class StyleProfile(Record):
+    mean_accuracy: Number
     accuracy: Line
     cost: Line
     """In priced tokens."""
     reliability: Number
-    """The log-odds that an answer is right, before its signs are added."""
+    """The log-odds that an answer is right, before the question and the reply's signs move them."""
     signs: dict[Sign, Number]
 
 
@@ -75,9 +76,13 @@ class Profile(Record):
         ]
         return sorted(forecasts, key=lambda each: (price * each.cost - each.accuracy, each.cost))
 
-    def opinion(self, style: str, answer: int, signs: Mapping[Sign, float]) -> Opinion:
+    def opinion(
+        self, style: str, answer: int, signs: Mapping[Sign, float], expected: float | None
+    ) -> Opinion:
+        """`expected` is the accuracy that was forecast for this question, if one was."""
         known = self.styles[style]
-        return Opinion(style, answer, known.reliability + _weighted(known.signs, signs))
+        lift = 0 if expected is None else _log_odds(expected) - _log_odds(known.mean_accuracy)
+        return Opinion(style, answer, known.reliability + lift + _weighted(known.signs, signs))
 
     def chance(self, opinions: Sequence[Opinion]) -> float:
         """The probability that the winner of the vote is right."""
@@ -123,6 +128,12 @@ def support(opinions: Sequence[Opinion]) -> dict[Support, float]:
         "rivals": len(rivals),
         "best_rival": max(rivals, default=0),
     }
+
+
+def _log_odds(accuracy: float) -> float:
+    """A straight line overshoots near 0 and 1, so it is not believed there."""
+    bounded = min(0.95, max(0.05, accuracy))
+    return math.log(bounded / (1 - bounded))
 
 
 def _weighted(weights: Mapping[Name, float], values: Mapping[Name, float]) -> float:

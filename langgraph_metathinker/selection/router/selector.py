@@ -70,7 +70,7 @@ class Router(Selector):
             kind,
             f"The router chose {best.style}: on {kind} like this it expects {best.accuracy:.0%} right "
             f"for {best.cost:.0f} priced tokens.",
-            memo=[forecast.style for forecast in ranked],
+            memo=[[forecast.style, forecast.accuracy] for forecast in ranked],
         )
 
     def choose_again(self, situation: Situation) -> Steps[Choice | None]:
@@ -83,7 +83,7 @@ class Router(Selector):
             chance = profile.chance(opinions)
             why = f"The best answer so far is {chance:.0%} likely, so {step.style} is worth its cost."
             return Choice(situation.styles[step.style], kind, why)
-        if profile and (untried := [name for name in situation.memo or () if name not in tried]):
+        if profile and (untried := [name for name in _expected(situation) if name not in tried]):
             return next_choice(situation, situation.styles[untried[0]])
         return (yield from super().choose_again(situation))
 
@@ -103,13 +103,18 @@ class Router(Selector):
         return None if situation.recognised or kind == "open" else self._file.kinds.get(kind)
 
 
+def _expected(situation: Situation) -> dict[str, float]:
+    """Each style's forecast accuracy, best buy first. Empty if the request named its style."""
+    return dict(situation.memo or ())
+
+
 def _opinions(profile: Profile, situation: Situation) -> list[Opinion]:
     """The answers that stand, or none if one of them is from a style that was not measured."""
     standing = answered(situation.attempts)
     if any(attempt["style"] not in profile.styles for attempt in standing):
         return []
-    answers = [attempt["answer"] or "" for attempt in standing]
+    answers, expected = [attempt["answer"] or "" for attempt in standing], _expected(situation)
     return [
-        profile.opinion(attempt["style"], number, read_signs(attempt["text"], answer))
-        for attempt, answer, number in zip(standing, answers, answer_numbers(answers), strict=True)
+        profile.opinion(each["style"], number, read_signs(each["text"], answer), expected.get(each["style"]))
+        for each, answer, number in zip(standing, answers, answer_numbers(answers), strict=True)
     ]

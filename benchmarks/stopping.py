@@ -1,0 +1,96 @@
+"""Measure when another attempt pays: `python -m benchmarks.stopping`.
+
+The first table is the source of `selection/table.py`. The second tries the rule "stop when two agree" on
+other models' recorded samples, which played no part in choosing it.
+"""
+
+import argparse
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_row, read_styles
+from langgraph_metathinker.evaluation.files import json_lines
+from langgraph_metathinker.selection.base import answer_numbers
+from langgraph_metathinker.selection.effort import MAX_ATTEMPTS
+from langgraph_metathinker.selection.table import MEASURED, reliability
+from langgraph_metathinker.training.cases import Trial, trials_of
+from langgraph_metathinker.vocabulary import Kind
+
+KINDS: Mapping[str, Kind] = {"gsm8k": "arithmetic", "commonsenseqa": "commonsense"}
+# Prompts take turns, as styles do.
+SAMPLES = {
+    "gsm8k-gpt4-samples": ("cot1", "cot2"),
+    "logiqa-gpt4-samples": ("cot", "concise"),
+    "logiqa-gpt35-samples": ("cot", "concise"),
+}
+WITH_A_TIE_BREAKER = 3
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=RECORDED)
+    folder = parser.parse_args().data
+    rows, _ = read_styles(folder)
+    columns = ("Accuracy % (95%)", "Questions that reach it", "Gain in points (95%)", "Priced tokens")
+    print_heading("The table's order, in-sample", "Kind", "Style", *columns)
+    for dataset, kind in KINDS.items():
+        _print_order(kind, [trials_of(row) for row in rows if row.dataset == dataset])
+    columns = ("One sample", "Until two agree", "Gain", "Samples", "Vote of six", "Against the vote")
+    print_heading("Other models, on the answers that the sources extracted", "Replies", "n", *columns)
+    for name, prompts in SAMPLES.items():
+        _print_samples(folder / f"{name}.jsonl", prompts)
+
+
+def _print_order(kind: Kind, questions: Sequence[Mapping[str, Trial]]) -> None:
+    order = list(MEASURED[kind])
+    for index, style in enumerate(order):
+        # A second opinion alone settles nothing, so it is measured with the tie-breaker after it.
+        onward = order[: WITH_A_TIE_BREAKER if index == 1 else index + 1]
+        reached = [trials for trials in questions if style in _tried(trials, onward)]
+        after = [_is_right(trials, onward, kind) for trials in reached]
+        before = [_is_right(trials, order[:index], kind) for trials in reached]
+        cost = fmean(sum(trials[each].cost for each in _tried(trials, onward)[index:]) for trials in reached)
+        alone = accuracy([trials[style].correct for trials in questions])
+        print_row(kind, f"`{style}`", alone, len(reached), gain(after, before), f"{cost:.0f}")
+
+
+def _tried(trials: Mapping[str, Trial], order: Sequence[str]) -> Sequence[str]:
+    return order[: _until_two_agree([trials[style].answer for style in order])]
+
+
+def _is_right(trials: Mapping[str, Trial], order: Sequence[str], kind: Kind) -> bool:
+    standing = [style for style in _tried(trials, order) if trials[style].answer is not None]
+    votes = Counter(trials[style].answer for style in standing)
+    ranked = sorted(standing, key=lambda style: (votes[trials[style].answer], reliability(style, kind)))
+    return bool(ranked) and trials[ranked[-1]].correct
+
+
+def _print_samples(path: Path, prompts: Sequence[str]) -> None:
+    first, stopped, everything, taken = [], [], [], []
+    for _, row in json_lines(path):
+        turns = zip(*(row["responses"][prompt]["upstream_votes"] for prompt in prompts), strict=False)
+        given = [answer for turn in turns for answer in turn][: MAX_ATTEMPTS["high"]]
+        numbers = answer_numbers([row["answer"], *map(str, given)])[1:]  # the gold answer is number 0
+        answers = [None if text in (None, "") else n for text, n in zip(given, numbers, strict=True)]
+        taken.append(_until_two_agree(answers))
+        first.append(_vote(answers[:1]) == 0)
+        stopped.append(_vote(answers[: taken[-1]]) == 0)
+        everything.append(_vote(answers) == 0)
+    figures = accuracy(first), accuracy(stopped), gain(stopped, first), f"{fmean(taken):.2f}"
+    print_row(path.stem, f"{len(first):,}", *figures, accuracy(everything), gain(stopped, everything))
+
+
+def _until_two_agree(answers: Sequence[int | None]) -> int:
+    agreeing = (i for i, answer in enumerate(answers) if answer is not None and answer in answers[:i])
+    return next(agreeing, len(answers) - 1) + 1
+
+
+def _vote(answers: Sequence[int | None]) -> int | None:
+    votes = Counter(answer for answer in answers if answer is not None)
+    return votes.most_common(1)[0][0] if votes else None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+import subprocess
+import sys
+
+import pytest
+
+from langgraph_metathinker.selection.router.encoder import DEFAULT_ENCODER, load_encoder
+from langgraph_metathinker.selection.router.file import write_router
+from langgraph_metathinker.training.cases import make_cases
+from langgraph_metathinker.training.router import fit_router
+from tests.selection.replies import collected, sums
+
+
+@pytest.fixture(scope="session")
+def encoder():
+    """The real encoder, with its files on disk."""
+    # In a process of its own, because tests may connect only to loopback.
+    download = f"from {load_encoder.__module__} import load_encoder; load_encoder({DEFAULT_ENCODER!r})"
+    subprocess.run([sys.executable, "-c", download], check=True)
+    return load_encoder(DEFAULT_ENCODER)
+
+
+@pytest.fixture(scope="session")
+def fitted(encoder, tmp_path_factory):
+    """Fits a router on rows, and gives its path."""
+
+    def fitted(rows, **settings):
+        folder = tmp_path_factory.mktemp("router")
+        cases = make_cases(collected(folder, rows), encoder.embed)
+        write_router(fit_router(cases, DEFAULT_ENCODER, **settings), folder / "router.json")
+        return folder / "router.json"
+
+    return fitted
+
+
+@pytest.fixture(scope="session")
+def router(fitted):
+    """For arithmetic only. `sot` is the best buy, `cot` the most accurate, and `cod` the cheapest."""
+    return fitted(sums(200, {"cot": 0.9, "cod": 0.3, "sot": 0.88, "tot_prompt": 0.7}))
