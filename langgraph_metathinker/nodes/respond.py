@@ -7,6 +7,7 @@ from langgraph_metathinker.answers import strip_thinking
 from langgraph_metathinker.calls import Caller
 from langgraph_metathinker.jobs import Steps
 from langgraph_metathinker.nodes.setup import Setup, problem_of, turn_of
+from langgraph_metathinker.nodes.tracing import label_trace
 from langgraph_metathinker.nodes.wording import wording_for
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import SOLVER, Attempt, Reasoning, answered
@@ -47,6 +48,7 @@ def respond(setup: Setup, state: State, config: RunnableConfig) -> Steps[State]:
         usage=turn["usage"],
         attempts=turn["attempts"],
     )
+    label_trace(config, update["reasoning"])
     return update
 
 
