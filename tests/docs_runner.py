@@ -32,13 +32,16 @@ def plausible_reply(request):
     return "each = 3 / 6 = 0.5\nten = 10 * 0.5 = 5\nAnswer: 5"
 
 
-def run_page(page, monkeypatch, script=plausible_reply, names=None):
+def run_page(page, monkeypatch, script=plausible_reply, names=None, replace=None):
     """Returns the names that the page defined.
 
     `page` is relative to the checkout, `script` is a MockProvider's, and `names` are defined beforehand.
+    `replace` maps text on the page, such as a server's address, to what the test has for it.
     """
     path, names = ROOT / page, {"__name__": "__main__", **(names or {})}
     text = path.read_text(encoding="utf-8")
+    for written, real in (replace or {}).items():
+        text = text.replace(written, real)
     blocks = list(_BLOCK.finditer(text))
     assert blocks, f"{page} has no Python block."
     with MockProvider(script) as provider, asyncio.Runner() as runner:
