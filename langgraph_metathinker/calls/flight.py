@@ -5,6 +5,7 @@ from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
+from json import JSONDecodeError
 from threading import Event
 from typing import Any
 
@@ -61,6 +62,8 @@ class Flight:
             yield this
         except Exception as error:
             hide_keys(error, model)  # not every runnable tells its callbacks
+            if isinstance(error, JSONDecodeError):  # most often a base URL that serves a web page
+                error.args = (f"The provider's reply is not valid JSON: {error}",)
             this.error = error
             raise
 

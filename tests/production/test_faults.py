@@ -157,6 +157,14 @@ def test_an_empty_reply_or_a_refusal_is_passed_over(run, reply, request_, before
     assert counts(reasoning["usage"]) == counts_of(server.requests)
 
 
+def test_a_web_page_in_place_of_a_reply_gets_a_clear_error():
+    with (
+        MockProvider(Fail(200, body="<html>")) as server,
+        pytest.raises(ValueError, match="reply is not valid JSON"),
+    ):
+        invoke(graph_on(server), asking())
+
+
 def test_half_an_emoji_does_not_break_the_next_request():
     with MockProvider(["Add them \ud83d", "Answer: 7"]) as server:
         assert invoke(graph_on(server), asking(style="aot"))["reasoning"]["answer"] == "7"
