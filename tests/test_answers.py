@@ -220,3 +220,7 @@ def test_verdicts_match_the_labels_published_with_gsm8k():
         for response in row["responses"].values():
             answer = find_answer(response["text"], kind="arithmetic")
             assert same_answer(answer or "", row["answer"]) == response["correct"], row["id"]
+
+
+def test_half_a_character_in_json_does_not_reach_the_answer():
+    assert find_answer(r'{"answer": "a\ud800b"}', kind="logic") == "a?b"

@@ -111,6 +111,7 @@ def test_a_synthesized_style_is_clamped_and_takes_no_name_that_is_in_use(run):
         json.dumps(TABLES | {"search": {"frontier": "sideways"}}),
         json.dumps(TABLES | {"search": {"width": -1}}),
         json.dumps(TABLES | {"search": [1]}),
+        json.dumps(TABLES | {"instructions": "half a character: \ud800"}),
     ],
 )
 def test_a_malformed_style_falls_back_to_a_built_in_one(run, reply):

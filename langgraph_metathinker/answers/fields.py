@@ -20,9 +20,11 @@ def read_json_object(reply: str) -> dict[str, Any] | None:
         if (start := text.find("{", start + 1)) < 0:
             break
         try:
-            return json.JSONDecoder(strict=False).raw_decode(text, start)[0]  # type: ignore[no-any-return]
+            found: dict[str, Any] = json.JSONDecoder(strict=False).raw_decode(text, start)[0]
+            json.dumps(found, ensure_ascii=False).encode()  # "\ud800" is JSON, but could not be sent on
         except (ValueError, RecursionError):
             continue
+        return found
     return None
 
 

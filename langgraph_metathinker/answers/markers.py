@@ -148,6 +148,7 @@ def _json_value(text: str, start: int) -> tuple[Mark | None, int]:
     if value is None or value[0] == "null":
         return None, start
     contents = json.loads(value[0], strict=False) if value[0].startswith('"') else value[0]
+    contents = contents.encode(errors="replace").decode()  # "\ud800" is JSON, but could not be stored
     return Mark(contents.strip(), complete=True), value.end()
 
 

@@ -1,31 +1,18 @@
-"""Fuzz the parsers and check that their time is linear: `python -m benchmarks.fuzz [TARGET...]`.
+"""Inputs for the parsers of answers and of Game of 24, and what must hold of the results."""
 
-To cover another parser, add a row to TARGETS. Input number N of a target depends only on the seed and N.
-"""
-
-import argparse
 import ast
-import faulthandler
 import json
 import operator
 import re
-import sys
-import time
-import timeit
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
-from functools import partial
 from random import Random
-from typing import NamedTuple
 
+from benchmarks.fuzz.noise import garble, noise
 from langgraph_metathinker.answers import find_answer, normalize, same_answer
 from langgraph_metathinker.domains.game24 import Game24, verify
 from langgraph_metathinker.domains.game24.domain import State
-
-HANG_SECONDS = 10
-USUAL_REPLY = 1000  # characters
-MAX_GROWTH = 30  # for ten times the text: linear is 10, quadratic 100
 
 GAME = Game24()
 KINDS = ("arithmetic", "math", "commonsense", "logic", "puzzle", "open")
@@ -38,37 +25,6 @@ SPELLINGS = {
     "(": ("(", "\\left("),
     ")": (")", "\\right)"),
 }
-NOISE = (
-    *"0179 \n\t.,:;!?+-*/^=()[]{}$%`\"'\\#_<>|xAB−×½²√٣৩答\0\ud800",
-    *("Answer: ", "Answer:\n", "the answer is ", "Final answer", "#### ", "Question: ", "ans = ", "\n\n"),
-    *(
-        "<answer>",
-        "</answer>",
-        "<think>",
-        "</think>",
-        "```",
-        "```sql\n",
-        "\n```\n",
-        '{"answer": ',
-        'Answer("',
-    ),
-    *("\\boxed{", "\\frac{", "\\frac{1}{0}", "\\text{", "\\sqrt", "\\[", "$$", "**", "//", "\\u12", "->"),
-    *(
-        "1,250",
-        "3,5",
-        "1/0",
-        "1/00",
-        "1e99",
-        "0.5",
-        "24",
-        "9" * 120,
-        " million",
-        " or ",
-        "So ",
-        "SELECT ",
-        "f(x)",
-    ),
-)
 
 
 def evaluate(expression: str) -> tuple[Fraction, list[int]] | None:
@@ -95,17 +51,6 @@ def evaluate(expression: str) -> tuple[Fraction, list[int]] | None:
 
 def solves(expression: str, hand: Sequence[int], target: int) -> bool:
     return evaluate(expression) == (Fraction(target), sorted(hand))
-
-
-def noise(rng: Random, most: int) -> str:
-    return "".join(rng.choices(NOISE, k=rng.randint(0, most)))
-
-
-def garble(rng: Random, text: str) -> str:
-    for _ in range(rng.randint(1, 3)):
-        at = rng.randint(0, len(text))
-        text = text[:at] + noise(rng, 2) + text[at + rng.randint(0, 2) :]
-    return text
 
 
 def deal(rng: Random) -> list[int]:
@@ -204,77 +149,3 @@ def read_every_way(reply: str) -> None:
     for kind, choices in (("arithmetic", ()), ("logic", ()), ("logic", CHOICES), ("open", ())):
         same_answer(find_answer(reply, kind=kind, choices=choices) or "", reply)
     GAME.find_answer(State(numbers=[3, 3, 8, 8], target=24), reply, True)
-
-
-class Target(NamedTuple):
-    attempt: Callable[[Random], bool]  # makes one input, asserts what must hold, says whether it was accepted
-    read: Callable[[str], object]  # the parser alone, to time on long texts
-
-
-TARGETS = {
-    "expressions": Target(fuzz_expression, lambda text: verify(text, [3, 3, 8, 8])),
-    "answers": Target(fuzz_answer, read_every_way),
-    "questions": Target(fuzz_question, GAME.recognize),
-    "moves": Target(fuzz_move, partial(GAME.play, State(numbers=[3, 3, 8, 8], target=24))),
-}
-
-
-def fuzz(name: str, inputs: int, seed: int) -> tuple[int, int, float]:
-    """How many inputs were accepted, how many failed, and the slowest one's CPU seconds."""
-    accepted, failed, slowest = 0, 0, 0.0
-    for number in range(inputs):
-        if number % 100 == 0:
-            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-        start = time.process_time()
-        try:
-            accepted += TARGETS[name].attempt(Random(f"{seed} {number}"))
-        except Exception as error:
-            failed += 1
-            print(f"{name}, input {number}: {error!a}", file=sys.stderr)
-        slowest = max(slowest, time.process_time() - start)
-    faulthandler.cancel_dump_traceback_later()
-    return accepted, failed, slowest
-
-
-def growth(name: str) -> tuple[float, float, float]:
-    """Worst cases over repetitive texts: time at 10 over 1 usual size, at 100 over 10, and seconds at 100."""
-    rows = []
-    for opening in ("", "Answer: "):
-        for piece in (*NOISE, "She has 8 / (3 - 8/3) = 24 pens left.\n"):
-            texts = (opening + piece * (size * USUAL_REPLY // len(piece)) for size in (1, 10, 100))
-            timers = (
-                timeit.Timer(partial(TARGETS[name].read, text), timer=time.process_time) for text in texts
-            )
-            # The floor keeps the clock's noise out of the ratios.
-            usual, ten, hundred = (max(min(timer.repeat(2, 1)), 1e-4) for timer in timers)
-            rows.append((ten / usual, hundred / ten, hundred))
-            if max(rows[-1][:2]) > MAX_GROWTH:
-                print(f"{name} is not linear on {opening + piece!a}: {rows[-1]}", file=sys.stderr)
-    at_ten, at_hundred, seconds = map(max, zip(*rows, strict=True))
-    return at_ten, at_hundred, seconds
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="*", default=list(TARGETS), help=", ".join(TARGETS))
-    parser.add_argument("--inputs", type=int, default=100_000)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-
-    print("| Target | Inputs | Accepted | Failed | Slowest ms | Growth 1→10 | Growth 10→100 | ms at 100 |")
-    print("|---|---|---|---|---|---|---|---|")
-    passed = True
-    for name in options.targets:
-        accepted, failed, slowest = fuzz(name, options.inputs, options.seed)
-        at_ten, at_hundred, seconds = growth(name)
-        print(
-            f"| {name} | {options.inputs} | {accepted} | {failed} | {1000 * slowest:.1f} "
-            f"| {at_ten:.1f} | {at_hundred:.1f} | {1000 * seconds:.1f} |",
-            flush=True,
-        )
-        passed = passed and not failed and max(at_ten, at_hundred) <= MAX_GROWTH
-    sys.exit(not passed)
-
-
-if __name__ == "__main__":
-    main()
