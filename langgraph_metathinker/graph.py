@@ -23,7 +23,7 @@ from langgraph_metathinker.engines.search import create_search
 from langgraph_metathinker.node import Node
 from langgraph_metathinker.nodes.analyze import after_analysis, analyze
 from langgraph_metathinker.nodes.attempt import attempt
-from langgraph_metathinker.nodes.check import after_check, check
+from langgraph_metathinker.nodes.check import check
 from langgraph_metathinker.nodes.respond import respond
 from langgraph_metathinker.nodes.settings import read_settings
 from langgraph_metathinker.selection.resolve import SelectorLike
@@ -86,13 +86,12 @@ def create_metathinker(
     for engine_name, engine in engines.items():
         graph.add_node(engine_name, Node(partial(attempt, setup, engine), subgraph=engine))
         graph.add_edge(engine_name, "check")
-    graph.add_node("check", Node(partial(check, setup)))
+    graph.add_node("check", Node(partial(check, setup)), destinations=("analyze", "respond"))
     graph.add_node("respond", Node(partial(respond, setup)))
 
     graph.add_edge(START, "analyze")
     graph.add_conditional_edges(
         "analyze", Node(partial(after_analysis, setup)), [*engines, "analyze", "respond"]
     )
-    graph.add_conditional_edges("check", Node(after_check), ["analyze", "respond"])
     graph.add_edge("respond", END)
     return graph.compile(checkpointer=checkpointer, name=name)

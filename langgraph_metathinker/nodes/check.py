@@ -2,6 +2,7 @@
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
+from langgraph.types import Command
 
 from langgraph_metathinker.domains.checkers import Checker, Ruling, run_checkers
 from langgraph_metathinker.jobs import OutOfTime, Steps
@@ -11,7 +12,7 @@ from langgraph_metathinker.selection.effort import is_enough
 from langgraph_metathinker.state import State, Turn, charged, describe
 
 
-def check(setup: Setup, state: State, config: RunnableConfig) -> Steps[State]:
+def check(setup: Setup, state: State, config: RunnableConfig) -> Steps[Command[str]]:
     turn = turn_of(state)
     # The budget may have stopped the planned attempt before it began, and an earlier one is not judged twice.
     if len(turn["attempts"]) > turn["checked"]:
@@ -34,11 +35,8 @@ def check(setup: Setup, state: State, config: RunnableConfig) -> Steps[State]:
         )
     over = turn["stopped"] is not None or turn["unsolvable"] or setup.is_single_attempt(turn)
     done = over or is_enough(turn["attempts"], setup.effort_of(turn), turn["kind"])
-    return {"turn": {**turn, "checked": len(turn["attempts"]), "done": done}}
-
-
-def after_check(state: State, config: RunnableConfig) -> str:
-    return "respond" if state["turn"]["done"] else "analyze"
+    turn = {**turn, "checked": len(turn["attempts"])}
+    return Command(update={"turn": turn}, goto="respond" if done else "analyze")
 
 
 def _checkers(setup: Setup, turn: Turn) -> list[Checker]:

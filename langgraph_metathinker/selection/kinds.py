@@ -10,6 +10,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from operator import mul
 from pathlib import Path
 
 WEIGHTS_FILE = Path(__file__).with_name("kinds.json")
@@ -73,8 +74,10 @@ class Classifier:
         return Guess(kind, sure, closed_kind)
 
     def _odds(self, values: Mapping[str, float]) -> dict[str, float]:
-        known = [(self.weights[name], value) for name, value in values.items() if name in self.weights]
-        scores = [sum(row[i] * value for row, value in known) / 10 for i in range(len(LABELS))]
+        known = [name for name in values if name in self.weights]
+        amounts = [values[name] for name in known]
+        columns = zip(*(self.weights[name] for name in known), strict=True)
+        scores = [sum(map(mul, column, amounts)) / 10 for column in columns] or [0.0] * len(LABELS)
         return {label: math.exp(score - max(scores)) for label, score in zip(LABELS, scores, strict=True)}
 
     def _is_familiar(self, question: str) -> bool:

@@ -35,11 +35,13 @@ def read_puzzle(question: str) -> tuple[list[int], int] | None:
     """The numbers and the target, or None unless the question is this puzzle under the usual rules."""
     if len(question) > MAX_LENGTH:
         return None
-    if any(sign.isdigit() and not sign.isdecimal() for sign in question):  # 2² would turn into 22 below
+    if any(sign.isdigit() and not sign.isdecimal() for sign in set(question)):  # 2² would become 22
         return None
     text = unicodedata.normalize("NFKC", question).lower().replace("−", "-").replace("–", "-")
     text = _BOLD.sub(r"\1", re.sub(r"(?m)^ *[-*•] (?=\w)", "", text))
     text = re.sub(r"\btwenty[ -]four\b", "24", " ".join(text.split())).replace(" w/ ", " with ")
+    if not _HAND.search(text):  # most questions leave here, before the costly patterns
+        return None
     counts = _COUNT.findall(text)
     text = _ASIDES.sub(" | ", text)
 
