@@ -149,6 +149,7 @@ BAD_QUERIES = [
     ({"messages": [{"content": EGGS}]}, "not a message"),
     ({"messages": [{"type": "remove", "id": "1", "content": ""}], "question": EGGS}, "role must be"),
     ({"question": EGGS, "model": "openai:other"}, "key 'model'"),
+    ({"messages": [{"role": "user", "content": EGGS, "count": 2**64}]}, "64 bits"),
     ({"question": EGGS, "turn": {}}, "key 'turn'"),
     ({"question": EGGS, "options": {"selector": "router.json"}}, "key 'selector'"),
     ({"question": EGGS, "options": {"style": "styles.toml"}}, "'cot'"),
@@ -251,11 +252,15 @@ def test_a_body_past_the_limit_is_a_413(client, declared):
     assert response.status_code == 413 and "10,000,000 bytes" in response.text
 
 
+def test_a_small_body_of_very_many_parts_is_a_413(client):
+    response = client.post("invoke", json={"input": {"messages": [["user", [""] * 100_000]]}})
+    assert response.status_code == 413 and "100,000 JSON values" in response.text
+
+
 @pytest.mark.parametrize(
     ("inputs", "cause"),
     [
         ([{"question": EGGS}] * (MAX_BATCH_SIZE + 1), "at most 100"),
-        ([{"messages": [["user", "Hi."]] * 6_000}] * 2, "12,000 messages in all"),
         ([], "at least 1"),
     ],
 )

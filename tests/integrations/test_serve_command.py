@@ -81,7 +81,8 @@ def test_the_playground_answers_a_question(url):
         page.set_default_timeout(120_000)
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         page.goto(url)
-        page.locator("textarea").first.fill(EGGS)
+        page.get_by_role("button").first.click()  # adds a message
+        page.locator("textarea").nth(1).fill(EGGS)
         page.wait_for_timeout(500)  # the form passes a change on only after a pause
         with page.expect_response("**/stream_log") as run:
             page.get_by_role("button", name="Start").click()

@@ -19,7 +19,7 @@ def create_app(graph: CompiledStateGraph[Any, Any, Any, Any], host: str) -> Fast
         require_key(request, key)
 
     # FastAPI's own pages skip dependencies, and so the key.
-    app = FastAPI(title=graph.name, dependencies=[Depends(check_key)], openapi_url=None)
+    app = FastAPI(title=graph.get_name(), dependencies=[Depends(check_key)], openapi_url=None)
     if key is None:  # or a web page could reach the server by pointing its own name at loopback
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=[host, "localhost", "127.0.0.1", "[::1]"])
     add_metathinker_routes(app, graph)

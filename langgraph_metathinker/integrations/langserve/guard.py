@@ -2,17 +2,18 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Any
 
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, create_model
+from pydantic import BaseModel, Field, ValidationError, create_model
+from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
 from langgraph_metathinker.integrations.langserve.keys import require_key
-from langgraph_metathinker.problem import MAX_HISTORY_MESSAGES
 
 MAX_BODY_BYTES = 10_000_000
+MAX_JSON_VALUES = 100_000
 MAX_BATCH_SIZE = 100
 MAX_ERRORS_SHOWN = 20
 CLIENT_LEFT = 499
@@ -23,12 +24,8 @@ Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 def guarded_route(query: type[BaseModel], key: str | None) -> type[APIRoute]:
     """A route class, not middleware, so that the rest of a user's app is left alone."""
     single = create_model("Single", input=query)
-    inputs = Annotated[
-        list[query],  # type: ignore[valid-type]
-        Field(min_length=1, max_length=MAX_BATCH_SIZE, fail_fast=True),
-        BeforeValidator(_within_batch_limits),
-    ]
-    batch = create_model("Batch", inputs=inputs)
+    inputs = Field(min_length=1, max_length=MAX_BATCH_SIZE, fail_fast=True)
+    batch = create_model("Batch", inputs=(list[query], inputs))  # type: ignore[valid-type]
 
     class GuardedRoute(APIRoute):
         def get_route_handler(self) -> Handler:
@@ -65,22 +62,28 @@ def _validate(request: Request, body: bytes, schema: type[BaseModel]) -> None:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(422, "Send JSON, with the header Content-Type: application/json.")
     try:
-        schema.model_validate_json(body)
+        schema.model_validate(_parse(body))
     except ValidationError as error:
         findings = error.errors(include_url=False, include_context=False, include_input=False)
         raise HTTPException(422, findings[:MAX_ERRORS_SHOWN]) from None
 
 
-def _within_batch_limits(inputs: Any) -> Any:
-    """Reading a message takes time on the event loop, so a batch shares one history's limit."""
-    histories = (
-        (each.get("messages") for each in inputs if isinstance(each, dict))
-        if isinstance(inputs, list)
-        else ()
-    )
-    if (count := sum(len(each) for each in histories if isinstance(each, list))) > MAX_HISTORY_MESSAGES:
-        raise ValueError(f"The batch has {count:,} messages in all; the limit is {MAX_HISTORY_MESSAGES:,}.")
-    return inputs
+def _parse(body: bytes) -> Any:
+    """Each value takes time on the event loop, and a body within the limit could hold millions."""
+    try:
+        values = [from_json(body, allow_inf_nan=False)]
+    except ValueError as error:
+        raise HTTPException(422, f"The request body is not JSON: {error}.") from None
+    for value in values:
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, int) and value.bit_length() > 63:  # LangServe could not write it back
+            raise HTTPException(422, "The request has an integer that does not fit in 64 bits.")
+        if len(values) > MAX_JSON_VALUES:
+            raise HTTPException(
+                413, f"The request body is over the limit of {MAX_JSON_VALUES:,} JSON values."
+            )
+    return values[0]
 
 
 def _replayed(request: Request, body: bytes) -> Request:

@@ -2,10 +2,11 @@
 
 import re
 from base64 import b64decode
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages, messages_from_dict
-from pydantic import BaseModel, PlainValidator
+from pydantic import PlainValidator
+from typing_extensions import TypedDict
 
 _TYPES = ("human", "ai", "system", "tool")
 _DATA_URL = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,(.*)", re.DOTALL)
@@ -13,10 +14,11 @@ _IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF")
 _INLINE_ONLY = "A content block must be text, or a PNG, JPEG, GIF or WebP image in base64: no URL or file."
 
 
-class Message(BaseModel):
-    """LangChain's other forms of a message work too, as do content blocks of text and base64 images."""
+class Message(TypedDict):
+    """Give `role`, or LangChain's `type`. Content may also be blocks of text and base64 images."""
 
-    role: Literal["user", "assistant", "system"]
+    role: NotRequired[Literal["user", "assistant", "system", "tool"]]
+    type: NotRequired[Literal["human", "ai", "system", "tool"]]  # what the playground's form sends
     content: str
 
 

@@ -6,7 +6,6 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from langgraph.graph import add_messages
 from langserve import CustomUserType
 from pydantic import BaseModel, Field, create_model, model_validator
-from pydantic.json_schema import SkipJsonSchema
 
 from langgraph_metathinker.budget import Budget
 from langgraph_metathinker.integrations.langserve.messages import ClientMessage
@@ -16,10 +15,27 @@ from langgraph_metathinker.results import Reasoning
 from langgraph_metathinker.vocabulary import Effort, Kind, Record
 
 
-class Query(Record, CustomUserType):
+class Form(Record):
+    """Null means "not given". It is kept out of the schema, as the playground cannot draw or send it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        return (
+            {key: value for key, value in data.items() if value is not None}
+            if isinstance(data, dict)
+            else data
+        )
+
+
+def _optional(**constraints: Any) -> Any:
+    return Field(default_factory=lambda: None, **constraints)  # a plain default would show in the schema
+
+
+class Query(Form, CustomUserType):
     """Send `question`, or `messages` that end with the user's."""
 
-    question: str | SkipJsonSchema[None] = Field(default_factory=lambda: None)  # see _optional
+    question: str = _optional()
     messages: list[ClientMessage] = Field(default=[], max_length=MAX_HISTORY_MESSAGES, fail_fast=True)
     options: Any = None
 
@@ -28,7 +44,7 @@ class Query(Record, CustomUserType):
         """Refuse here what the graph would, as by then it is too late for a 422."""
         messages: Any = add_messages([], self.messages)
         if not (messages and isinstance(messages[-1], HumanMessage)):
-            if self.question is None:
+            if "question" not in self.model_fields_set:
                 raise ValueError(
                     "There is no question: pass `question`, or end `messages` with a user message."
                 )
@@ -37,7 +53,7 @@ class Query(Record, CustomUserType):
         return self
 
     def as_input(self) -> dict[str, Any]:
-        options = self.options and self.options.model_dump(exclude_unset=True, exclude_none=True)
+        options = self.options and self.options.model_dump(exclude_unset=True)
         return {"question": self.question, "messages": self.messages, "options": options}
 
 
@@ -58,17 +74,12 @@ def query_type(setup: Setup) -> type[Query]:
     }
     options = create_model(
         "Options",
-        __base__=Record,
+        __base__=Form,
         __doc__="Settings for this request.",
-        style=_optional(Literal[tuple(setup.nameable)]),
-        kind=_optional(Kind),
-        effort=_optional(Effort),
-        budget=_optional(create_model("Budget", __base__=Record, **limits)),
-        choices=_optional(list[str], max_length=MAX_CHOICES),
+        style=(Literal[tuple(setup.nameable)], _optional()),
+        kind=(Kind, _optional()),
+        effort=(Effort, _optional()),
+        budget=(create_model("Budget", __base__=Record, **limits), _optional()),
+        choices=(list[str], _optional(max_length=MAX_CHOICES)),
     )
-    return create_model("Query", __base__=Query, __doc__=Query.__doc__, options=_optional(options))
-
-
-def _optional(annotation: Any, **constraints: Any) -> Any:
-    """Null is accepted, but kept out of the schema: the playground will not send a form that has one."""
-    return annotation | SkipJsonSchema[None], Field(default_factory=lambda: None, **constraints)
+    return create_model("Query", __base__=Query, __doc__=Query.__doc__, options=(options, _optional()))
