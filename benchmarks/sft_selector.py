@@ -27,7 +27,7 @@ from langgraph_metathinker.training.sft.offer import recorded_offer
 RECORDED = Path(__file__).parents[2] / "shared" / "data" / "recorded"
 HELD_OUT_PER_FILE = 100
 # Sized for one CPU core. So few steps need a far higher learning rate than the paper's.
-SETTINGS = ["--limit=224", "--epochs=1", "--batch-size=8", "--learning-rate=5e-4", "--bf16"]
+SETTINGS = ["--limit=128", "--epochs=1", "--batch-size=4", "--learning-rate=5e-4", "--bf16"]
 VARIANTS = {"tuned": [], "tuned-balanced": ["--balanced"]}
 
 
@@ -125,13 +125,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--recorded", type=Path, default=RECORDED, help="The folder of styles-*.jsonl.")
+    parser.add_argument("--balanced", action="store_true", help="Also train on balanced labels.")
     arguments = parser.parse_args()
     if not (files := sorted(arguments.recorded.glob("styles-*.jsonl"))):
         parser.error(f"{arguments.recorded} has no styles-*.jsonl files.")
     arguments.folder.mkdir(parents=True, exist_ok=True)
 
     training, held_out = split(files, arguments.folder)
-    runs = {name: train_and_replay(name, training, held_out, arguments.folder) for name in VARIANTS}
+    names = VARIANTS if arguments.balanced else ["tuned"]
+    runs = {name: train_and_replay(name, training, held_out, arguments.folder) for name in names}
     report_labels([row for file in training for row in read_collected(file)], held_out, runs)
     report_replay(held_out, runs)
     report_by_dataset(runs)
