@@ -1,5 +1,7 @@
 """One question under one policy: a line of a run file."""
 
+import re
+
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.evaluation.questions import Question
@@ -19,6 +21,11 @@ class Result(TypedDict):
     gold: str
     correct: bool
     reasoning: Reasoning
+
+
+def bare_name(policy: str) -> str:
+    """The name without its effort, or the file that a report puts after it."""
+    return re.split(r"[@:]| \(", policy)[0]
 
 
 def graded(dataset: str, question: Question, policy: str, effort: str, reasoning: Reasoning) -> Result:

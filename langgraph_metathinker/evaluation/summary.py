@@ -7,7 +7,7 @@ from statistics import fmean
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import priced_tokens
-from langgraph_metathinker.evaluation.results import BASELINE, Result
+from langgraph_metathinker.evaluation.results import BASELINE, Result, bare_name
 from langgraph_metathinker.evaluation.statistics import (
     expected_calibration_error,
     paired_difference,
@@ -75,8 +75,10 @@ def confidences(results: Sequence[Result]) -> tuple[list[float], list[bool]]:
 
 
 def _cot_results(policies: dict[str, list[Result]]) -> list[Result]:
-    named = (group for name, group in policies.items() if name.replace(":", "@").partition("@")[0] == "cot")
-    return next(named, policies.get(BASELINE, []))
+    """The baseline has the same replies, so it can stand in."""
+    return next(
+        (policies[name] for wanted in ("cot", BASELINE) for name in policies if bare_name(name) == wanted), []
+    )
 
 
 def _summary(dataset: str, results: list[Result], cot: list[Result]) -> Summary:

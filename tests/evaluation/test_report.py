@@ -80,6 +80,15 @@ def test_files_are_joined_only_where_they_measured_alike(change, settings, expec
     assert [(row["dataset"], row["policy"], row["n"]) for row in rows if "cot" in row["policy"]] == expected
 
 
+def test_a_renamed_oracle_stays_off_the_frontier():
+    def only_oracles(result):
+        result.update(policy="oracle")
+
+    page, rows = report(changed("a.jsonl", only_oracles), changed("b.jsonl", only_oracles, prompts="new"))
+    assert "oracle (b)" in [row["policy"] for row in rows]
+    assert "frontier" not in plots(page)[0]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from langgraph_metathinker.evaluation.results import BASELINE, ORACLE
+from langgraph_metathinker.evaluation.results import BASELINE, ORACLE, bare_name
 from langgraph_metathinker.evaluation.statistics import Bin, Estimate, frontier
 from langgraph_metathinker.evaluation.summary import ALL, Summary
 
@@ -39,7 +39,8 @@ def frontier_plot(rows: Sequence[Summary], policies: Sequence[str], *, wide: boo
         accuracy = Estimate(row["accuracy"], row["accuracy_low"], row["accuracy_high"])
         _draw(axes, [row["priced_tokens"]], [accuracy], row["policy"], policies)
     # The oracle knows the answers, so nobody can choose it.
-    if points := [(row["priced_tokens"], 100 * row["accuracy"]) for row in rows if row["policy"] != ORACLE]:
+    choices = [row for row in rows if bare_name(row["policy"]) != ORACLE]
+    if points := [(row["priced_tokens"], 100 * row["accuracy"]) for row in choices]:
         axes.plot(*zip(*frontier(points), strict=True), "--", color="#999999", zorder=1, label="frontier")
 
     costs = [row["priced_tokens"] for row in rows]
@@ -55,7 +56,7 @@ def frontier_plot(rows: Sequence[Summary], policies: Sequence[str], *, wide: boo
     size = f"{sizes[0]:,}" + (f" to {sizes[-1]:,}" if sizes[1:] else "")
     estimated = ", estimated" if any(row["estimated"] for row in rows) else ""
     # Matplotlib's own wrapping would read the text between two $ as mathematics.
-    axes.set_title(textwrap.fill(f"{name} (n = {size})", 42), loc="left")
+    axes.set_title(textwrap.fill(f"{name} (n\xa0=\xa0{size})", 42), loc="left")
     axes.set(xlabel=f"Priced tokens a question (input + 4 × output{estimated})")
     return _finished(figure, axes, wide)
 
@@ -95,10 +96,10 @@ def _draw(
 ) -> None:
     place = policies.index(policy)
     colour, marker = _REFERENCES.get(
-        policy, (_COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)])
+        bare_name(policy), (_COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)])
     )
     axes.vlines(x, [100 * each.low for each in y], [100 * each.high for each in y], colour, alpha=0.6)
-    size = 11 if policy == ORACLE else 7
+    size = 11 if bare_name(policy) == ORACLE else 7
     axes.plot(x, [100 * each.value for each in y], marker, color=colour, markersize=size, label=policy)
 
 
