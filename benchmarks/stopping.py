@@ -37,8 +37,8 @@ def main() -> None:
     print_heading("The table's order, in-sample", "Kind", "Style", *columns)
     for dataset, kind in KINDS.items():
         _print_order(kind, [trials_of(row) for row in rows if row.dataset == dataset])
-    columns = ("One sample", "Until two agree", "Gain", "Samples", "Vote of six", "Against the vote")
-    print_heading("Other models, on the answers that the sources extracted", "Replies", "n", *columns)
+    rules = ("One sample", "Until two agree", "Gain", "Samples", "Vote of six", "Against the vote")
+    print_heading("Other models, on the answers that the sources extracted", "Replies", "n", *rules)
     for name, prompts in SAMPLES.items():
         _print_samples(folder / f"{name}.jsonl", prompts)
 

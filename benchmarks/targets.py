@@ -5,6 +5,7 @@ The exit status is 1 if a target is missed. `metathinker report` draws the run f
 """
 
 import argparse
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -41,6 +42,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("build/targets"), help="a folder for the run files")
     arguments = parser.parse_args()
     rows, development = read_styles(arguments.data)
+    print(f"Replaying {len(rows):,} questions under each policy takes some minutes.", file=sys.stderr)
     encoder = load_encoder(DEFAULT_ENCODER)
     encoder.embed = cache(encoder.embed)  # type: ignore[method-assign]  # every policy embeds the same texts
 
@@ -152,7 +154,10 @@ def _print_policies(title: str, run: Run) -> None:
 def _write(run: Run, path: Path) -> None:
     path.unlink(missing_ok=True)
     policies = {name: results[0]["effort"] for name, results in run.items()}
-    journal = Journal(path, "run", {"model": None, "replay": True, "folds": FOLDS, "policies": policies})
+    settings = {"model": None, "replay": True, "folds": FOLDS, "policies": policies}
+    # This keeps the two runs apart if they are reported together.
+    datasets = {result["dataset"]: path.stem for result in run["cot"]}
+    journal = Journal(path, "run", {**settings, "datasets": datasets, "routers": {}})
     journal.prepare()
     for row in (journal.stamp, *(result for results in run.values() for result in results)):
         journal.append(row)
