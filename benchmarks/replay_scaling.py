@@ -1,12 +1,14 @@
 """Time a replay, and its report, at one size and at ten times that size.
 
-python benchmarks/replay_scaling.py COLLECT_FILE... [--rows 1400] [--policy auto]
+python benchmarks/replay_scaling.py COLLECT_FILE... [--rows 140] [--policy auto]
 
-Times are CPU seconds in this process, after the imports. Rows repeat when the files have too few.
+Times are CPU seconds in this process, after the imports. The larger size repeats the rows of the smaller.
 """
 
 import argparse
+import gc
 import json
+import random
 import time
 from itertools import cycle, islice
 from pathlib import Path
@@ -52,16 +54,18 @@ def measure(rows: list[Row], size: int, policy: str, folder: Path) -> dict[str, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--rows", type=int, default=1400)
+    parser.add_argument("--rows", type=int, default=140)
     parser.add_argument("--policy", default="auto")
     arguments = parser.parse_args()
     rows = [row for file in arguments.files for _, row in json_lines(file)]
+    rows = random.Random(0).sample(rows, min(arguments.rows, len(rows)))
+    gc.freeze()  # or one sweep of the imported modules would outweigh a small step
     with TemporaryDirectory() as folder:
         sizes = 10, arguments.rows, 10 * arguments.rows  # the first only warms caches
         _, small, large = (measure(rows, size, arguments.policy, Path(folder)) for size in sizes)
     print(f"{'rows':<32}{sizes[1]:>8}{sizes[2]:>8}   ratio")
     for name in small:
-        print(f"{name:<32}{small[name]:8.1f}{large[name]:8.1f}{large[name] / small[name]:8.1f}")
+        print(f"{name:<32}{small[name]:8.2f}{large[name]:8.2f}{large[name] / small[name]:8.1f}")
 
 
 if __name__ == "__main__":
