@@ -72,11 +72,12 @@ def query_type(setup: Setup) -> type[Query]:
         name: (Budget.model_fields[name].annotation, Field(default=limit, gt=0, le=limit))
         for name, limit in setup.budget
     }
+    styles: Any = Literal[tuple(setup.nameable)]
     options = create_model(
         "Options",
         __base__=Form,
         __doc__="Settings for this request.",
-        style=(Literal[tuple(setup.nameable)], _optional()),
+        style=(styles, _optional()),
         kind=(Kind, _optional()),
         effort=(Effort, _optional()),
         budget=(create_model("Budget", __base__=Record, **limits), _optional()),
