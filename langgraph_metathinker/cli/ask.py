@@ -1,5 +1,6 @@
 """`metathinker ask`."""
 
+import asyncio
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -60,7 +61,7 @@ def ask(
             effort=effort,
             budget=budget,
         )
-        result = _run(graph, {"question": question, "options": {"style": style}})
+        result = asyncio.run(_run(graph, {"question": question, "options": {"style": style}}))
     reasoning = result["reasoning"]
     if as_json:
         print_json(reasoning)
@@ -88,10 +89,11 @@ def _with_named(styles: list[str | Style] | None, named: str | None) -> list[str
     return styles and [*styles, named]
 
 
-def _run(graph: Any, request: dict[str, Any]) -> dict[str, Any]:
+async def _run(graph: Any, request: dict[str, Any]) -> dict[str, Any]:
+    """Async, because Ctrl-C then cancels the calls. A blocking stream would finish its attempt first."""
     result: dict[str, Any] = {}
     with err.status("Choosing a style") as status:
-        for mode, event in graph.stream(request, stream_mode=["custom", "values"]):
+        async for mode, event in graph.astream(request, stream_mode=["custom", "values"]):
             if mode == "values":
                 result = event
             else:

@@ -51,10 +51,11 @@ def propose(state: SearchState, config: RunnableConfig) -> Steps[Command[str]]:
     replies = yield from caller.ask_all(
         [space.propose(tree, node) for node in nodes], _kept_call(tree, space)
     )
-    seen = {space.key(node) for node in tree if node["status"] != "illegal"}
+    if not task.seen:  # the search has just begun, or was resumed
+        task.seen.update(space.key(node) for node in tree if node["status"] != "illegal")
     for node, reply in zip(nodes, replies, strict=False):
         if reply and not trees.having(tree, "win"):
-            _expand(tree, space, node, read_lines(reply), seen)
+            _expand(tree, space, node, read_lines(reply), task.seen)
     if len(trees.having(tree, "new")) == 1:  # a lone candidate needs no score
         trees.keep_best(tree, space.search.width, space.min_score)
     return _stepped(state, "propose", tree, caller)
@@ -153,14 +154,13 @@ def _stepped(
             if leader["answer"] is not None:
                 leader["status"] = "win"
     turn = charged(state["turn"], caller, answer_in_hand=bool(trees.having(tree, "win")))
-    depth = max(node["depth"] for node in tree)
     task.report(
         SearchStepped(
             type="search_stepped",
             style=task.style.name,
             step=step,
             states=len(tree) - 1,
-            depth=depth,
+            depth=tree[-1]["depth"],
             usage=turn["usage"],
         )
     )

@@ -1,7 +1,7 @@
 """What an engine is given for one attempt. As the subgraph's context, it is never checkpointed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -29,6 +29,8 @@ class Task:
     report: Callable[[Progress], None]
     stream_as: Mapping[str, Any] | None
     """Set when the call is sure to be the reply."""
+    seen: set[str] = field(default_factory=set)
+    """The states in a search's tree, so that no step has to describe them all again."""
 
 
 def current_task() -> Task:

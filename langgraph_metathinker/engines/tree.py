@@ -18,8 +18,8 @@ def plant(text: str, state: Any) -> Tree:
 
 
 def copied(tree: Tree) -> Tree:
-    """A step changes a copy: the last step's tree may still be on its way to a checkpoint."""
-    return [node.copy() for node in tree]
+    """Copies the nodes that a step may change, as the last tree may still be on its way to a checkpoint."""
+    return [node.copy() if node["status"] in ("new", "open") else node for node in tree]
 
 
 def add_child(tree: Tree, parent: TreeNode, text: str) -> TreeNode:
