@@ -224,3 +224,8 @@ def test_verdicts_match_the_labels_published_with_gsm8k():
 
 def test_half_a_character_in_json_does_not_reach_the_answer():
     assert find_answer(r'{"answer": "a\ud800b"}', kind="logic") == "a?b"
+
+
+def test_a_marked_derivation_gives_its_conclusion():
+    reply = r"The final answer is \(p = 3\) and \(q = 16\), so \(p+q = 19\)."
+    assert find_answer(reply, kind="math") == "19"

@@ -15,6 +15,8 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _CONCLUSION = re.compile(r"(?:so|thus|therefore|hence),? (.+)", re.IGNORECASE)
+# "p = 3 and q = 16, so p + q = 19"
+_FINAL_EQUATION = re.compile(r", (?:so|thus|therefore|hence),? [^=,]{1,40}= ?([^=]{1,40})$")
 _YES_OR_NO = re.compile(r"(yes|no|true|false)(?:[,.!]|$)", re.IGNORECASE)
 _ALGEBRA = re.compile(r"\b(?:sqrt|pi\b)|\d(?:pi|sqrt|[a-z]\b)|\^|\b[a-z] ?[-+*/=<>]|[-+*/] ?[a-z]\b")
 _OPERATION = re.compile(r"[\d)] ?[-+*/x] ?[$(]?\d|\) ?[-+*/x]? ?\(")
@@ -42,6 +44,8 @@ def is_refusal(sentence: str) -> bool:
 def number_in_answer(phrase: str) -> str | None:
     """The result in a marked sentence or sum. None for algebra, code, lists and plans, which stay whole."""
     plain = plain_text(phrase)
+    if conclusion := _FINAL_EQUATION.search(plain):
+        return read_number(conclusion[1])
     if looks_like_code(phrase) or _ALGEBRA.search(plain.replace(" x ", " * ")):
         return None
     if "=" in plain:
