@@ -26,6 +26,7 @@ from langgraph_metathinker.nodes.attempt import attempt
 from langgraph_metathinker.nodes.check import check
 from langgraph_metathinker.nodes.respond import respond
 from langgraph_metathinker.nodes.settings import read_settings
+from langgraph_metathinker.nodes.setup import Setup
 from langgraph_metathinker.selection.resolve import SelectorLike
 from langgraph_metathinker.state import Input, Output, State
 from langgraph_metathinker.styles import Style
@@ -95,3 +96,12 @@ def create_metathinker(
     )
     graph.add_edge("respond", END)
     return graph.compile(checkpointer=checkpointer, name=name)
+
+
+def setup_of(graph: Any) -> Setup:
+    """The settings that `create_metathinker` bound to the graph's first node."""
+    try:
+        setup: Setup = graph.builder.nodes["analyze"].runnable.logic.args[0]
+    except (AttributeError, KeyError):
+        raise ValueError("This needs a graph from create_metathinker.") from None
+    return setup

@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,11 +17,13 @@ from langgraph_metathinker.cli.common import (
     MaxSecondsOption,
     MaxTokensOption,
     ModelOption,
+    SelectorOption,
     StylesOption,
     err,
     faults_in_one_line,
     model_name,
     print_json,
+    selector_or_path,
     styles_on_offer,
 )
 from langgraph_metathinker.styles import BUILT_IN, Style
@@ -39,7 +40,7 @@ def ask(
     model: ModelOption = None,
     style: Annotated[str | None, typer.Option(help="Run this style and no other.")] = None,
     effort: Annotated[Effort, typer.Option(help="How many attempts to make.")] = "medium",
-    selector: Annotated[str, typer.Option(help="auto, prompted, or a router's file.")] = "auto",
+    selector: SelectorOption = "auto",
     styles_file: StylesOption = None,
     max_tokens: MaxTokensOption = DEFAULT_BUDGET.max_tokens,
     max_calls: MaxCallsOption = DEFAULT_BUDGET.max_calls,
@@ -57,7 +58,7 @@ def ask(
         graph = create_metathinker(
             model_name(model),
             styles=styles,
-            selector=Path(selector) if Path(selector).suffix or Path(selector).is_file() else selector,
+            selector=selector_or_path(selector),
             effort=effort,
             budget=budget,
         )

@@ -33,6 +33,7 @@ ModelOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 StylesOption = Annotated[Path | None, typer.Option("--styles", help="A TOML file of your own styles.")]
+SelectorOption = Annotated[str, typer.Option(help="auto, prompted, or a router's file.")]
 MaxTokensOption = Annotated[int, typer.Option(help="Most tokens for a question, input and output.")]
 MaxCallsOption = Annotated[int, typer.Option(help="Most model calls for a question.")]
 MaxSecondsOption = Annotated[float, typer.Option(help="Most seconds for a question.")]
@@ -69,6 +70,10 @@ def model_name(given: str | None) -> str:
             f"Using {name}{weak}. Name {other} with --model provider:name.", style="yellow", soft_wrap=True
         )
     return name
+
+
+def selector_or_path(given: str) -> str | Path:
+    return Path(given) if Path(given).suffix or Path(given).is_file() else given
 
 
 def styles_on_offer(file: Path | None) -> list[str | Style] | None:

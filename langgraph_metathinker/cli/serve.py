@@ -2,7 +2,6 @@
 
 import socket
 from ipaddress import ip_address
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,10 +13,12 @@ from langgraph_metathinker.cli.common import (
     MaxSecondsOption,
     MaxTokensOption,
     ModelOption,
+    SelectorOption,
     StylesOption,
     err,
     faults_in_one_line,
     model_name,
+    selector_or_path,
     styles_on_offer,
 )
 from langgraph_metathinker.vocabulary import Effort
@@ -33,7 +34,7 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     effort: Annotated[Effort, typer.Option(help="For requests that name none.")] = "medium",
-    selector: Annotated[str, typer.Option(help="auto, prompted, or a router's file.")] = "auto",
+    selector: SelectorOption = "auto",
     styles_file: StylesOption = None,
     max_tokens: MaxTokensOption = DEFAULT_BUDGET.max_tokens,
     max_calls: MaxCallsOption = DEFAULT_BUDGET.max_calls,
@@ -56,7 +57,7 @@ def serve(
         graph = create_metathinker(
             model_name(model),
             styles=styles,
-            selector=Path(selector) if Path(selector).suffix or Path(selector).is_file() else selector,
+            selector=selector_or_path(selector),
             effort=effort,
             budget=budget,
         )

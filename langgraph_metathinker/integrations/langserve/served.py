@@ -10,8 +10,8 @@ from langchain_core.runnables.utils import AddableDict
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.graph.state import CompiledStateGraph
 
+from langgraph_metathinker.graph import setup_of
 from langgraph_metathinker.integrations.langserve.schemas import Query, Result, StructuredResult, query_type
-from langgraph_metathinker.nodes.setup import Setup
 
 _SUMMARY = """
 
@@ -22,7 +22,7 @@ Calls: {usage[calls]}. Tokens: {usage[input_tokens]} in, {usage[output_tokens]} 
 
 class ServedGraph(Runnable[Query, dict[str, Any]]):
     def __init__(self, graph: CompiledStateGraph[Any, Any, Any, Any]) -> None:
-        setup = _setup_of(graph)
+        setup = setup_of(graph)
         # One key admits every client, so a thread could not be kept from the others.
         self.graph: Any = graph.copy({"checkpointer": None})
         self.name = graph.name
@@ -120,12 +120,3 @@ async def _in_own_task(stream: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
         task.result()
     finally:
         task.cancel()
-
-
-def _setup_of(graph: Any) -> Setup:
-    """The settings that `create_metathinker` bound to the graph's first node."""
-    try:
-        setup: Setup = graph.builder.nodes["analyze"].runnable.logic.args[0]
-    except (AttributeError, KeyError):
-        raise ValueError("Only a graph from create_metathinker can be served this way.") from None
-    return setup
