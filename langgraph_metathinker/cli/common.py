@@ -43,7 +43,7 @@ _EXTRAS = {
     "local": ("mistralrs",),
     "router": ("onnxruntime", "sklearn", "tokenizers"),
     "serve": ("fastapi", "langserve", "sse_starlette", "uvicorn"),
-    "sft": ("datasets", "peft", "torch", "transformers", "trl"),
+    "sft": ("datasets", "huggingface_hub", "peft", "torch", "transformers", "trl"),
 }
 _REMEDIES = {
     "ModelConnectionError": "Is the server running? Check its address, such as OPENAI_BASE_URL.",

@@ -1,5 +1,6 @@
 """A pretrained sentence encoder, run by ONNX Runtime."""
 
+import json
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +11,11 @@ DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
 # More than those tokens can cover. It spares tokenizing the rest of a long question.
 _MAX_CHARACTERS = 16 * MAX_TOKENS
+# Set in the tokenizer's JSON, because the methods for it differ between versions of the library.
+_LENGTHS = {
+    "padding": None,
+    "truncation": {"max_length": MAX_TOKENS, "strategy": "LongestFirst", "stride": 0, "direction": "Right"},
+}
 
 
 class Encoder:
@@ -23,12 +29,10 @@ class Encoder:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # a question is small, and many turns may run at once
         try:
-            tokenizer = Tokenizer.from_file(str(tokenizer_file))
+            tokenizer = Tokenizer.from_str(json.dumps(json.loads(tokenizer_file.read_bytes()) | _LENGTHS))
             self._session = onnxruntime.InferenceSession(model_file, options, ["CPUExecutionProvider"])
         except Exception as error:  # neither library has a narrower base class
             raise ValueError(f"The encoder {name!r} has a damaged file: {error}") from error
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(MAX_TOKENS)
         # From tokenizers 1.0 on, only a compiled tokenizer can encode.
         self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         self._input_names = [each.name for each in self._session.get_inputs()]
