@@ -45,6 +45,14 @@ def test_a_checker_gets_the_problem_and_the_config(run):
     assert seen == [(APPLES, "arithmetic", "5", "a")]
 
 
+def test_the_config_may_go_by_another_name(run):
+    checkers = [lambda problem, answer, settings: Verdict("configurable" in settings)]
+    assert (
+        run(create_metathinker(scripted(reason="Answer: 5"), checkers=checkers), APPLES)["status"]
+        == "verified"
+    )
+
+
 def raises(problem, answer):
     raise RuntimeError("database is down")
 

@@ -116,6 +116,12 @@ def test_thoughts_end_on_the_best_answer(run, style):
     assert reasoning["attempts"][0]["text"] == "Add them\n3 + 2. Answer: 5"
 
 
+def test_layout_is_not_a_thought(run):
+    model = scripted(propose="Options:\n```text\n<step>\n---\n3 + 2. Answer: 5\n```")
+    reasoning = run(create_metathinker(model), APPLES, style="tot")
+    assert (reasoning["attempts"][0]["text"], model.steps) == ("3 + 2. Answer: 5", ["propose"])
+
+
 def test_thoughts_keep_the_last_call_to_conclude(run):
     model = scripted(propose=fresh_thoughts(2), reason="Answer: 5")
     reasoning = run(create_metathinker(model), APPLES, style="tot", budget={"max_calls": 3})

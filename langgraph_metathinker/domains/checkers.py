@@ -42,9 +42,13 @@ def run_checkers(
 
 
 def _bound(checker: Checker, problem: Problem, answer: str, config: RunnableConfig) -> Callable[[], Any]:
-    if "config" in inspect.signature(checker).parameters:
+    parameters = inspect.signature(checker).parameters
+    if "config" in parameters:
         return partial(checker, problem, answer, config=config)
-    return partial(checker, problem, answer)
+    required = sum(
+        each.kind is each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters.values()
+    )
+    return partial(checker, problem, answer, config) if required == 3 else partial(checker, problem, answer)
 
 
 def _as_fault(outcome: object) -> Exception:

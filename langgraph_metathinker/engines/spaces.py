@@ -24,6 +24,8 @@ _RATE = (
     "Rate how likely each numbered candidate is to lead to a right answer, "
     'from 0 (hopeless) to 10 (certain). Reply with one line for each, such as "1: 7", and nothing else.'
 )
+# A heading, a fence, a lone tag or a rule.
+_LAYOUT = re.compile(r".*:|```\w*|</?\w+>|[\W_]*")
 _BULLET = re.compile(r"^(?:[-*•]|\d{1,2}[.)])\s+")
 
 
@@ -88,7 +90,7 @@ class Thoughts:
 
     def play(self, node: TreeNode, line: str) -> Move | None:
         thought = _BULLET.sub("", line)
-        if thought.endswith(":") or not any(map(str.isalnum, thought)):  # a heading or a rule
+        if _LAYOUT.fullmatch(thought):
             return None
         if self._is_open or not find_marked(thought):
             return Move(thought, None)
