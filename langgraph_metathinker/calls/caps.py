@@ -35,7 +35,7 @@ def output_cap(model: Any, step: Step, visible_tokens: int) -> int:
 def capped(model: Any, cap: int) -> Any:
     """A copy that writes at most `cap` tokens, reports its usage and notices a cut stream."""
     if isinstance(model, RunnableBindingBase):
-        kwargs = model.kwargs | _lowered(model.kwargs, cap)
+        kwargs = {**model.kwargs, **_lowered(model.kwargs, cap)}
         return model.model_copy(update={"bound": capped(model.bound, cap), "kwargs": kwargs})
     if isinstance(model, RunnableWithFallbacks):
         return with_each(model, lambda each: capped(each, cap))
