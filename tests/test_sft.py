@@ -198,6 +198,7 @@ def test_the_recorded_labels_lean_to_cod(out):
 @pytest.fixture
 def trainer():
     pytest.importorskip("trl")
+    pytest.importorskip("torch").set_num_threads(1)  # its threads stall each other on a busy machine
     from langgraph_metathinker.training.sft import trainer
 
     return trainer
