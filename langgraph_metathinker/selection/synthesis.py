@@ -27,7 +27,8 @@ Design a way of reasoning for the question: a new one, or a blend of known ones.
 Reply with one JSON object: "name", "description" (when the style suits) and "instructions" (what to do).
 For trial and error, add "search", with "frontier", "width" (states kept) and "depth" (steps).
 The frontier is "breadth", "depth", or "hybrid", which goes wide first and then deep."""
-_EXAMPLE_QUESTION = "Question: Seat six guests at a round table so that no two rivals sit together."
+_REQUEST = "Design a new style that suits problems like this."
+_EXAMPLE_QUESTION = f"Question: Seat six guests at a round table, with no rivals together.\n{_REQUEST}"
 _EXAMPLE_STYLE = {
     "name": "tightest_first",
     "description": "arrangements with many constraints",
@@ -39,11 +40,8 @@ _EXAMPLE_STYLE = {
 def synthesize(situation: Situation, kind: Kind, model: ChatModel | None) -> Steps[Choice | None]:
     """None if the budget has no room, or the reply is not a style."""
     tried = ", ".join(attempt["style"] for attempt in situation.attempts)
-    request = [
-        excerpt(situation.problem),
-        tried and f"Styles that failed: {tried}",
-        failures(situation.attempts),
-    ]
+    # Told the failed styles' names, a small model hands one of them back.
+    request = [excerpt(situation.problem), failures(situation.attempts), _REQUEST]
     messages = [
         SystemMessage(_INSTRUCTIONS),
         HumanMessage(_EXAMPLE_QUESTION),
