@@ -3,8 +3,9 @@
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import START, StateGraph
-from langgraph.graph.state import CompiledStateGraph
+from langgraph.channels import EphemeralValue, LastValue
+from langgraph.graph import END, START
+from langgraph.pregel import NodeBuilder, Pregel
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.answers import find_answer
@@ -25,11 +26,17 @@ class LinearState(TypedDict):
     turn: Turn
 
 
-def create_linear() -> CompiledStateGraph[Any, Any, Any, Any]:
-    graph = StateGraph(LinearState, context_schema=Task)
-    graph.add_node("reason", Node(reason))
-    graph.add_edge(START, "reason")
-    return graph.compile(name="one_call")
+def create_linear() -> Pregel[Any, Any, Any, Any]:
+    """Not a StateGraph, which would spend an extra step on reading the input of nearly every question."""
+    return Pregel(
+        nodes={"reason": NodeBuilder().subscribe_only(START).do(Node(reason)).write_to(END)},
+        channels={START: EphemeralValue(LinearState), END: LastValue(LinearState)},
+        input_channels=START,
+        output_channels=END,
+        stream_channels=END,
+        context_schema=Task,
+        name="one_call",
+    )
 
 
 def reason(state: LinearState, config: RunnableConfig) -> Steps[LinearState]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
-from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
 
 from langgraph_metathinker.engines.task import Task
 from langgraph_metathinker.jobs import Job, Steps
@@ -17,7 +17,7 @@ _NAMESPACE = "langgraph_checkpoint_ns"
 
 
 def attempt(
-    setup: Setup, engine: CompiledStateGraph[Any, Any, Any, Any], state: State, config: RunnableConfig
+    setup: Setup, engine: Pregel[Any, Any, Any, Any], state: State, config: RunnableConfig
 ) -> Steps[State]:
     turn = turn_of(state)
     sure_to_be_reply = setup.is_single_attempt(turn) and not setup.has_checks(turn)

@@ -36,7 +36,8 @@ class Setup:
     name: str
 
     def budget_of(self, turn: Turn) -> Budget:
-        return self.budget.model_copy(update=turn["options"].get("budget"))
+        limits = turn["options"].get("budget")
+        return self.budget.model_copy(update=limits) if limits else self.budget
 
     def effort_of(self, turn: Turn) -> Effort:
         """A named style runs once, whatever the effort."""
