@@ -4,7 +4,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import EphemeralValue, LastValue
-from langgraph.graph import END, START
+from langgraph.graph import START
 from langgraph.pregel import NodeBuilder, Pregel
 from typing_extensions import TypedDict
 
@@ -29,33 +29,32 @@ class LinearState(TypedDict):
 def create_linear() -> Pregel[Any, Any, Any, Any]:
     """Not a StateGraph, which would spend an extra step on reading the input of nearly every question."""
     return Pregel(
-        nodes={"reason": NodeBuilder().subscribe_only(START).do(Node(reason)).write_to(END)},
-        channels={START: EphemeralValue(LinearState), END: LastValue(LinearState)},
+        nodes={"reason": NodeBuilder().subscribe_only(START).do(Node(reason)).write_to("turn")},
+        channels={START: EphemeralValue(LinearState), "turn": LastValue(Turn)},
         input_channels=START,
-        output_channels=END,
-        stream_channels=END,
-        context_schema=Task,
+        output_channels=["turn"],
+        stream_channels=["turn"],
         name="one_call",
     )
 
 
-def reason(state: LinearState, config: RunnableConfig) -> Steps[LinearState]:
+def reason(state: LinearState, config: RunnableConfig) -> Steps[Turn]:
     task, turn = current_task(), state["turn"]
     caller = task.caller(turn, config)
     reply = yield from caller.ask(_call(task))
     turn = charged(turn, caller)
     if not caller.usage["calls"]:
-        return {"turn": turn}
+        return turn
     if reply is None:
         attempt = new_attempt(turn, "", None, "error" if caller.fault else "cut_off", caller.usage)
-        return {"turn": {**turn, "attempts": [*turn["attempts"], attempt]}}
+        return {**turn, "attempts": [*turn["attempts"], attempt]}
 
     failure: Outcome = "no_answer" if reply.finished else "cut_off"
     attempt = new_attempt(turn, reply.text, read_answer(task, turn["start"], reply), failure, caller.usage)
     if task.style == META and (named := read_fields(reply.text, ("style", "why"))).get("style"):
         attempt["rationale"] = f"The model chose {named['style']}: {named.get('why', 'it gave no reason.')}"
     streamed_id = None if task.stream_as is None else reply.message.id
-    return {"turn": {**turn, "attempts": [*turn["attempts"], attempt], "streamed_id": streamed_id}}
+    return {**turn, "attempts": [*turn["attempts"], attempt], "streamed_id": streamed_id}
 
 
 def read_answer(task: Task, start: Any, reply: Reply) -> str | None:

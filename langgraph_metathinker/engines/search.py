@@ -16,7 +16,7 @@ from langgraph_metathinker.engines.linear import MAX_REPLY_TOKENS, read_answer
 from langgraph_metathinker.engines.reading import read_lines, read_scores
 from langgraph_metathinker.engines.solver import finish_in_code
 from langgraph_metathinker.engines.spaces import States, Thoughts, space_of
-from langgraph_metathinker.engines.task import Task, current_task, new_attempt
+from langgraph_metathinker.engines.task import current_task, new_attempt
 from langgraph_metathinker.engines.tree import Tree
 from langgraph_metathinker.jobs import Steps
 from langgraph_metathinker.node import Node
@@ -35,7 +35,7 @@ class SearchState(TypedDict, total=False):
 
 
 def create_search() -> CompiledStateGraph[Any, Any, Any, Any]:
-    graph = StateGraph(SearchState, context_schema=Task)
+    graph = StateGraph(SearchState)
     graph.add_node("propose", Node(propose), destinations=("propose", "evaluate", "conclude"))
     graph.add_node("evaluate", Node(evaluate), destinations=("propose", "conclude"))
     graph.add_node("conclude", Node(conclude))

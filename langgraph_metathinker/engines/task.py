@@ -1,4 +1,7 @@
-"""What an engine is given for one attempt. As the subgraph's context, it is never checkpointed."""
+"""What an engine is given for one attempt. As the subgraph's context, it is never checkpointed.
+
+It is not declared as a `context_schema`, which LangGraph's server would try to turn into a form.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -71,3 +71,10 @@ def test_every_graph_answers_and_has_what_studio_needs(client, graph):
     schemas = client.assistants.get_schemas(assistant["assistant_id"])
     assert all("messages" in schemas[f"{each}_schema"]["properties"] for each in ("input", "output", "state"))
     assert client.assistants.get_graph(assistant["assistant_id"], xray=True)["edges"]
+
+
+def test_studio_can_read_the_state_of_each_subgraph(client):
+    (assistant,) = client.assistants.search(graph_id="metathinker")
+    subgraphs = client.assistants.get_subgraphs(assistant["assistant_id"], recurse=True)
+    assert set(subgraphs) == {"linear", "tot", "aot"}
+    assert all("turn" in each["state_schema"]["properties"] for each in subgraphs.values())

@@ -76,3 +76,14 @@ def test_a_node_of_a_parent_can_be_paused_and_changed(model):
     while parent.get_state(thread()).next:  # it pauses again, on the new choice
         state = parent.invoke(None, thread())
     assert [call.style for call in model.calls] == ["cot"] and state["messages"][-1].text == SKETCH
+
+
+@both_ways
+async def test_a_linear_call_that_raised_is_resumed_without_choosing_again(way):
+    replies = [ConnectionError("down"), SKETCH]
+    model = scripted(select=SELECTION, reason=lambda call: replies.pop(0))
+    graph = create_metathinker(model, selector="prompted", checkpointer=InMemorySaver())
+    with pytest.raises(ConnectionError):
+        await invoke(way, graph, {"question": EGGS}, thread())
+    result = await invoke(way, graph, None, thread())
+    assert result["messages"][-1].text == SKETCH and model.steps == ["select", "reason", "reason"]
