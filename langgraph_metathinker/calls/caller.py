@@ -71,11 +71,11 @@ class Caller:
 
     @property
     def seconds_left(self) -> float:
-        return self.budget.max_seconds - self._before["seconds"] - (time.monotonic() - self._started)
+        return self.budget.max_seconds - self.total["seconds"]
 
     @property
     def calls_left(self) -> int:
-        return self.budget.max_calls - self._before["calls"] - self._own["calls"]
+        return self.budget.max_calls - self.total["calls"]
 
     @property
     def tokens_left(self) -> int:

@@ -36,8 +36,7 @@ class Setup:
     name: str
 
     def budget_of(self, turn: Turn) -> Budget:
-        limits = turn["options"].get("budget")
-        return self.budget.model_copy(update=limits) if limits else self.budget
+        return self.budget.model_copy(update=turn["options"].get("budget"))
 
     def effort_of(self, turn: Turn) -> Effort:
         """A named style runs once, whatever the effort."""
