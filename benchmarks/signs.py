@@ -14,9 +14,8 @@ from sklearn.metrics import log_loss, roc_auc_score  # type: ignore[import-untyp
 
 from benchmarks.recorded import DATASETS, RECORDED, accuracy, print_heading, print_row, read_styles
 from langgraph_metathinker.evaluation.collected import Collected
-from langgraph_metathinker.selection.router.encoder import DEFAULT_ENCODER, load_encoder
-from langgraph_metathinker.selection.router.signs import Sign, numbers_in, read_signs
-from langgraph_metathinker.selection.router.sums import is_close, redo_sums
+from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
+from langgraph_metathinker.routing.signals import Sign, is_close, numbers_in, read_signs, redo_sums
 from langgraph_metathinker.training.cases import Case, make_cases
 from langgraph_metathinker.training.reliability import SIGNS
 from langgraph_metathinker.training.router import fit_router

@@ -20,9 +20,9 @@ from langgraph_metathinker.evaluation.policies import Policy
 from langgraph_metathinker.evaluation.replay import Player, baseline, replay
 from langgraph_metathinker.evaluation.results import BASELINE, ORACLE, Result
 from langgraph_metathinker.evaluation.summary import Summary, summarize
-from langgraph_metathinker.selection.router import Router
-from langgraph_metathinker.selection.router.encoder import DEFAULT_ENCODER, load_encoder
-from langgraph_metathinker.selection.router.file import Method, write_router
+from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
+from langgraph_metathinker.routing.router import Router
+from langgraph_metathinker.routing.style_router import Method, write_router
 from langgraph_metathinker.training.cases import make_cases
 from langgraph_metathinker.training.router import fit_router
 from langgraph_metathinker.training.validation import FOLDS, folds

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from langgraph_metathinker.integrations.tools import create_reasoning_tool as create_reasoning_tool
     from langgraph_metathinker.integrations.tools import verify_game24 as verify_game24
     from langgraph_metathinker.problem import Problem as Problem
+    from langgraph_metathinker.routing.router import Router as Router
     from langgraph_metathinker.selection.prompted import Prompted as Prompted
-    from langgraph_metathinker.selection.router import Router as Router
     from langgraph_metathinker.styles.style import Search as Search
     from langgraph_metathinker.styles.style import Style as Style
 
@@ -34,7 +34,7 @@ _HOMES = {
     "Move": "domains.base",
     "Problem": "problem",
     "Prompted": "selection.prompted",
-    "Router": "selection.router",
+    "Router": "routing.router",
     "Search": "styles.style",
     "Style": "styles.style",
     "Verdict": "domains.base",

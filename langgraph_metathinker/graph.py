@@ -20,14 +20,13 @@ from langgraph_metathinker.domains.base import Domain
 from langgraph_metathinker.domains.checkers import Checker
 from langgraph_metathinker.engines.linear import create_linear
 from langgraph_metathinker.engines.search import create_search
-from langgraph_metathinker.node import Node
+from langgraph_metathinker.jobs import Node
 from langgraph_metathinker.nodes.analyze import after_analysis, analyze
 from langgraph_metathinker.nodes.attempt import attempt
 from langgraph_metathinker.nodes.check import check
 from langgraph_metathinker.nodes.respond import respond
-from langgraph_metathinker.nodes.settings import read_settings
-from langgraph_metathinker.nodes.setup import Setup
 from langgraph_metathinker.selection.resolve import SelectorLike
+from langgraph_metathinker.settings import Settings, read_settings
 from langgraph_metathinker.state import Input, Output, State
 from langgraph_metathinker.styles import Style
 from langgraph_metathinker.vocabulary import Effort
@@ -67,7 +66,7 @@ def create_metathinker(
         result = graph.invoke({"messages": [("user", "Make 24 from 3 3 8 8")]})
         print(result["messages"][-1].text, result["reasoning"]["status"])
     """
-    setup = read_settings(
+    settings = read_settings(
         model=model,
         styles=styles,
         selector=selector,
@@ -83,25 +82,25 @@ def create_metathinker(
     engines = {"linear": create_linear(), "tot": search, "aot": search}
 
     graph = StateGraph(State, input_schema=Input, output_schema=Output)
-    graph.add_node("analyze", Node(partial(analyze, setup)))
+    graph.add_node("analyze", Node(partial(analyze, settings)))
     for engine_name, engine in engines.items():
-        graph.add_node(engine_name, Node(partial(attempt, setup, engine), subgraph=engine))
+        graph.add_node(engine_name, Node(partial(attempt, settings, engine), subgraph=engine))
         graph.add_edge(engine_name, "check")
-    graph.add_node("check", Node(partial(check, setup)), destinations=("analyze", "respond"))
-    graph.add_node("respond", Node(partial(respond, setup)))
+    graph.add_node("check", Node(partial(check, settings)), destinations=("analyze", "respond"))
+    graph.add_node("respond", Node(partial(respond, settings)))
 
     graph.add_edge(START, "analyze")
     graph.add_conditional_edges(
-        "analyze", Node(partial(after_analysis, setup)), [*engines, "analyze", "respond"]
+        "analyze", Node(partial(after_analysis, settings)), [*engines, "analyze", "respond"]
     )
     graph.add_edge("respond", END)
     return graph.compile(checkpointer=checkpointer, name=name)
 
 
-def setup_of(graph: Any) -> Setup:
+def settings_of_graph(graph: Any) -> Settings:
     """The settings that `create_metathinker` bound to the graph's first node."""
     try:
-        setup: Setup = graph.builder.nodes["analyze"].runnable.logic.args[0]
+        settings: Settings = graph.builder.nodes["analyze"].runnable.logic.args[0]
     except (AttributeError, KeyError):
         raise ValueError("This needs a graph from create_metathinker.") from None
-    return setup
+    return settings

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from threading import Thread
 from typing import Any, TypeAlias, TypeVar
 
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.errors import GraphBubbleUp
 
 T = TypeVar("T")
@@ -26,14 +27,14 @@ class Job:
     """Tells a job that nobody waits for it any more. A thread cannot be cancelled, but it can be asked."""
 
 
-Steps: TypeAlias = Generator[Job, Any, T]
+Routine: TypeAlias = Generator[Job, Any, T]
 
 
 class OutOfTime(Exception):
     """A job had not ended at the deadline."""
 
 
-def drive(steps: Steps[T]) -> T:
+def drive(steps: Routine[T]) -> T:
     result = None
     while True:
         try:
@@ -43,7 +44,7 @@ def drive(steps: Steps[T]) -> T:
         result = job.run()
 
 
-async def adrive(steps: Steps[T]) -> T:
+async def adrive(steps: Routine[T]) -> T:
     result = None
     while True:
         try:
@@ -119,3 +120,29 @@ def _start_thread(function: Callable[[], Any]) -> futures.Future[Any]:
 
     Thread(target=copy_context().run, args=(work,), daemon=True).start()
     return future
+
+
+class Node(RunnableLambda[Any, Any]):
+    """Calls `logic(state, config)`, and drives the result if it is a generator of jobs.
+
+    It is a RunnableLambda because `get_graph(xray=True)` finds a subgraph in one's `deps`. It skips that
+    class's own run, which would double every node in a trace.
+    """
+
+    stream = Runnable.stream
+    astream = Runnable.astream
+
+    def __init__(
+        self, logic: Callable[[Any, RunnableConfig], Any], subgraph: Runnable[Any, Any] | None = None
+    ) -> None:
+        super().__init__(logic, afunc=self.ainvoke, name=getattr(logic, "func", logic).__name__)
+        self.logic = logic
+        self.deps = [subgraph] if subgraph else []
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        result = self.logic(input, config or {})
+        return drive(result) if isinstance(result, Generator) else result
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        result = self.logic(input, config or {})
+        return await adrive(result) if isinstance(result, Generator) else result

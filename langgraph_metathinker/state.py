@@ -9,7 +9,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import Budget, Usage
-from langgraph_metathinker.calls import Caller
+from langgraph_metathinker.llm import Caller
 from langgraph_metathinker.problem import MAX_CHOICES
 from langgraph_metathinker.results import Attempt, Reasoning, answered
 from langgraph_metathinker.vocabulary import Effort, Kind, Record, Stop

@@ -17,6 +17,15 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> ValueError:
     return ValueError(f"Unknown {what} {name!r:.80}. Valid values: {', '.join(valid)}.")
 
 
+def check_version(what: str, found: object, newest: int) -> None:
+    """Refuse stored data from a newer release. A version that is no number is left to the format's reader."""
+    if isinstance(found, int) and found > newest:
+        raise ValueError(
+            f"{what} has format version {found}; this release reads {newest}. "
+            "Upgrade langgraph-metathinker to open it."
+        )
+
+
 def explain(error: ValidationError) -> str:
     """Pydantic's findings on one line."""
     findings = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())

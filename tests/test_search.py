@@ -10,9 +10,9 @@ from benchmarks import game24_replay
 from graphs.river_crossing import QUESTION as RIVER
 from graphs.river_crossing import RiverCrossing
 from langgraph_metathinker import Game24, Search, Style, create_metathinker
-from langgraph_metathinker.calls import Reply
 from langgraph_metathinker.domains.game24 import verify
-from langgraph_metathinker.engines.reading import read_scores
+from langgraph_metathinker.engines.spaces import read_scores
+from langgraph_metathinker.llm import Reply
 from tests.fakes import APPLES, cut_off, every_move, hand_in, moves_from, scripted
 from tests.shared import needs_data, read_rows
 

@@ -26,8 +26,7 @@ from benchmarks.fuzz.steering import fuzz_choices, fuzz_scores, fuzz_selection, 
 from langgraph_metathinker.domains.game24 import verify
 from langgraph_metathinker.domains.game24.domain import State
 from langgraph_metathinker.problem import split_choices
-from langgraph_metathinker.selection.prompted import read_selection
-from langgraph_metathinker.selection.synthesis import read_style
+from langgraph_metathinker.selection.prompted import read_selection, read_style
 
 HANG_SECONDS = 10
 USUAL_REPLY = 1000  # characters

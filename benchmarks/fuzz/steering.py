@@ -7,11 +7,10 @@ from typing import get_args
 from langchain_core.messages import AIMessage
 
 from benchmarks.fuzz.noise import garble, noise
-from langgraph_metathinker.calls import Reply
-from langgraph_metathinker.engines.reading import read_scores
+from langgraph_metathinker.engines.spaces import read_scores
+from langgraph_metathinker.llm import Reply
 from langgraph_metathinker.problem import lettered, split_choices
-from langgraph_metathinker.selection.prompted import read_selection, selection_reply
-from langgraph_metathinker.selection.synthesis import read_style
+from langgraph_metathinker.selection.prompted import read_selection, read_style, selection_reply
 from langgraph_metathinker.styles import BUILT_IN, Style
 from langgraph_metathinker.vocabulary import Kind
 

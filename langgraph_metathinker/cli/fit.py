@@ -9,7 +9,7 @@ import typer
 from rich.table import Table
 
 from langgraph_metathinker.cli.common import JsonOption, err, faults_in_one_line, out, print_json
-from langgraph_metathinker.selection.price import DEFAULT_COST_WEIGHT, checked_weight
+from langgraph_metathinker.selection.table import DEFAULT_COST_WEIGHT, checked_weight
 from langgraph_metathinker.vocabulary import unknown
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ def fit(
 ) -> None:
     """Learn which style suits your model, and when another attempt pays."""
     with faults_in_one_line():
-        from langgraph_metathinker.selection.router.encoder import DEFAULT_ENCODER, load_encoder
-        from langgraph_metathinker.selection.router.file import write_router
+        from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
+        from langgraph_metathinker.routing.style_router import write_router
         from langgraph_metathinker.training.cases import make_cases
         from langgraph_metathinker.training.router import fit_router
         from langgraph_metathinker.training.validation import cross_validate

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from langchain_core.runnables import RunnableConfig
 
 from langgraph_metathinker.domains.base import Verdict
-from langgraph_metathinker.jobs import Steps, function_job, together
+from langgraph_metathinker.jobs import Routine, function_job, together
 from langgraph_metathinker.problem import Problem
 
 Checker: TypeAlias = Callable[..., Verdict | Awaitable[Verdict | None] | None]
@@ -27,7 +27,7 @@ class Ruling:
 
 def run_checkers(
     checkers: Sequence[Checker], problem: Problem, answer: str, config: RunnableConfig, seconds: float
-) -> Steps[Ruling]:
+) -> Routine[Ruling]:
     """One refutation outweighs any confirmation. So does a fault: that checker might have refuted."""
     jobs = [function_job(_bound(checker, problem, answer, config)) for checker in checkers]
     outcomes = yield together(jobs, max(seconds, MIN_SECONDS))

@@ -10,11 +10,9 @@ from typing_extensions import TypedDict
 
 from langgraph_metathinker.answers import find_answer
 from langgraph_metathinker.answers.fields import read_fields
-from langgraph_metathinker.calls import Call, Reply
-from langgraph_metathinker.engines.prompts import answer_format, prompt
-from langgraph_metathinker.engines.task import Task, current_task, new_attempt
-from langgraph_metathinker.jobs import Steps
-from langgraph_metathinker.node import Node
+from langgraph_metathinker.engines.task import Task, answer_format, current_task, new_attempt, prompt
+from langgraph_metathinker.jobs import Node, Routine
+from langgraph_metathinker.llm import Call, Reply
 from langgraph_metathinker.state import Turn, charged
 from langgraph_metathinker.styles.builtin import AFTER_CHOICES, META
 from langgraph_metathinker.vocabulary import Outcome
@@ -38,7 +36,7 @@ def create_linear() -> Pregel[Any, Any, Any, Any]:
     )
 
 
-def reason(state: LinearState, config: RunnableConfig) -> Steps[Turn]:
+def reason(state: LinearState, config: RunnableConfig) -> Routine[Turn]:
     task, turn = current_task(), state["turn"]
     caller = task.caller(turn, config)
     reply = yield from caller.ask(_call(task))

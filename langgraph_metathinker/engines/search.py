@@ -1,5 +1,6 @@
 """The search engine: propose and evaluate in turn, then conclude. A batch of calls is one saved step."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
@@ -10,18 +11,15 @@ from langgraph.types import Command
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
-from langgraph_metathinker.calls import Call, Caller
 from langgraph_metathinker.engines import tree as trees
 from langgraph_metathinker.engines.linear import MAX_REPLY_TOKENS, read_answer
-from langgraph_metathinker.engines.reading import read_lines, read_scores
-from langgraph_metathinker.engines.solver import finish_in_code
-from langgraph_metathinker.engines.spaces import States, Thoughts, space_of
+from langgraph_metathinker.engines.spaces import States, Thoughts, read_lines, read_scores, space_of
 from langgraph_metathinker.engines.task import current_task, new_attempt
 from langgraph_metathinker.engines.tree import Tree
-from langgraph_metathinker.jobs import Steps
-from langgraph_metathinker.node import Node
-from langgraph_metathinker.results import SearchStepped, TreeNode
-from langgraph_metathinker.state import Turn, charged
+from langgraph_metathinker.jobs import Node, OutOfTime, Routine, function_job, together
+from langgraph_metathinker.llm import Call, Caller
+from langgraph_metathinker.results import SOLVER, Attempt, SearchStepped, TreeNode
+from langgraph_metathinker.state import Turn, charged, describe
 from langgraph_metathinker.vocabulary import Outcome
 
 STATES_PER_EVALUATION = 20
@@ -43,7 +41,7 @@ def create_search() -> CompiledStateGraph[Any, Any, Any, Any]:
     return graph.compile(name="search")
 
 
-def propose(state: SearchState, config: RunnableConfig) -> Steps[Command[str]]:
+def propose(state: SearchState, config: RunnableConfig) -> Routine[Command[str]]:
     task, turn = current_task(), state["turn"]
     space, caller = space_of(task), task.caller(turn, config)
     tree = trees.copied(state["tree"]) if "tree" in state else _plant(space, turn)
@@ -61,7 +59,7 @@ def propose(state: SearchState, config: RunnableConfig) -> Steps[Command[str]]:
     return _stepped(state, "propose", tree, caller)
 
 
-def evaluate(state: SearchState, config: RunnableConfig) -> Steps[Command[str]]:
+def evaluate(state: SearchState, config: RunnableConfig) -> Routine[Command[str]]:
     task = current_task()
     space, caller, tree = space_of(task), task.caller(state["turn"], config), trees.copied(state["tree"])
     new = trees.having(tree, "new")
@@ -78,7 +76,7 @@ def evaluate(state: SearchState, config: RunnableConfig) -> Steps[Command[str]]:
     return _stepped(state, "evaluate", tree, caller)
 
 
-def conclude(state: SearchState, config: RunnableConfig) -> Steps[SearchState]:
+def conclude(state: SearchState, config: RunnableConfig) -> Routine[SearchState]:
     task, turn, tree = current_task(), state["turn"], state["tree"]
     space, caller = space_of(task), task.caller(turn, config)
     lines: list[str] = []
@@ -174,3 +172,25 @@ def _next_step(tree: Tree, space: States | Thoughts) -> str:
     if trees.having(tree, "new"):
         return "evaluate"
     return "propose" if _expandable(tree, space) else "conclude"
+
+
+def finish_in_code(solve: Callable[[float], str | None], turn: Turn, caller: Caller) -> Routine[Turn]:
+    seconds = caller.seconds_left
+    (outcome,) = yield together([function_job(partial(solve, seconds))], seconds)
+    turn = charged(turn, caller)
+    if isinstance(outcome, NotImplementedError):
+        return turn
+    if isinstance(outcome, TimeoutError | OutOfTime):
+        return {**turn, "stopped": "max_seconds"}
+    if isinstance(outcome, Exception):
+        return {**turn, "stopped": "error", "error": describe(outcome)}
+    plan = turn["plan"]
+    attempt = Attempt(
+        style=SOLVER,
+        rationale=f"{plan['rationale']} The model's search found nothing, so code finished it.",
+        answer=outcome,
+        outcome="no_answer" if outcome is None else "unchecked",
+        usage=caller.usage,
+        text="",
+    )
+    return {**turn, "attempts": [*turn["attempts"], attempt], "unsolvable": outcome is None}

@@ -3,16 +3,17 @@
 It is not declared as a `context_schema`, which LangGraph's server would try to turn into a form.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import get_runtime
 
 from langgraph_metathinker.budget import Usage
-from langgraph_metathinker.calls import Caller
 from langgraph_metathinker.domains.base import Domain
+from langgraph_metathinker.llm import Caller
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import Attempt, Progress
 from langgraph_metathinker.state import Turn
@@ -44,3 +45,27 @@ def new_attempt(turn: Turn, text: str, answer: str | None, failure: Outcome, usa
     """The planned attempt, as it stands before it is checked."""
     outcome = failure if answer is None else "unchecked"
     return cast(Attempt, {**turn["plan"], "answer": answer, "outcome": outcome, "usage": usage, "text": text})
+
+
+_RESULT = 'Use the question\'s language. Finish with a line that starts "Answer:" and gives only the result.'
+_LETTER = 'Use the question\'s language. Finish with a line that starts "Answer:" and gives only the letter.'
+
+
+def answer_format(task: Task) -> str:
+    if task.problem.kind == "open":
+        return ""
+    return _LETTER if task.problem.choices else _RESULT
+
+
+def prompt(
+    task: Task, instructions: Sequence[str], examples: Sequence[tuple[str, str]], request: HumanMessage
+) -> list[BaseMessage]:
+    conversation = task.problem.conversation
+    shown: list[BaseMessage] = []
+    if conversation:  # as turns, the examples would pass for a part of the conversation
+        instructions = [*instructions, *(f"\nExample:\n{question}\n{reply}" for question, reply in examples)]
+    else:  # turns carry a format far better than an instruction does
+        shown = [turn for question, reply in examples for turn in (HumanMessage(question), AIMessage(reply))]
+    parts = ["\n".join(filter(None, instructions)), task.system_prompt, *task.problem.system_texts]
+    system = "\n\n".join(filter(None, parts))
+    return [*([SystemMessage(system)] if system else []), *shown, *conversation, request]

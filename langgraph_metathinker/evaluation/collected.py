@@ -8,9 +8,9 @@ from typing import cast
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from langgraph_metathinker.answers import find_answer
-from langgraph_metathinker.evaluation.files import at_line, check_version, json_lines
+from langgraph_metathinker.evaluation.files import at_line, check_row_version, json_lines
 from langgraph_metathinker.evaluation.questions import GAME24, Question, read_questions
-from langgraph_metathinker.evaluation.tokens import count_tokens
+from langgraph_metathinker.llm.tokens import count_tokens
 from langgraph_metathinker.selection.kinds import guess_kind
 from langgraph_metathinker.vocabulary import Kind
 
@@ -77,7 +77,7 @@ def read_collected(path: Path) -> list[Collected]:
     stored = []
     for line, row in rows:
         with at_line(path, line):
-            check_version(row)
+            check_row_version(row)
             if "responses" not in row:
                 raise ValueError("`responses` is missing. Make this file with `metathinker collect`.")
             stored.append(_StoredRow.model_validate(row))

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from langchain_core.runnables import Runnable
 
 from langgraph_metathinker.budget import Budget
-from langgraph_metathinker.calls.caps import capped
 from langgraph_metathinker.evaluation.files import Row
 from langgraph_metathinker.evaluation.journal import digest
 from langgraph_metathinker.evaluation.policies import Policy
 from langgraph_metathinker.evaluation.questions import Question
+from langgraph_metathinker.llm.caps import capped
 from langgraph_metathinker.models import ChatModel, load_model
 from langgraph_metathinker.results import Reasoning
 from langgraph_metathinker.styles import BUILT_IN, Style

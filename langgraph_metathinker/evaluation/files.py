@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from langgraph_metathinker.vocabulary import explain
+from langgraph_metathinker.vocabulary import check_version, explain
 
 Row = dict[str, Any]
 FORMAT_VERSION = 1
@@ -52,10 +52,8 @@ def json_lines(path: Path, *, may_be_torn: bool = False) -> Iterator[tuple[int, 
         yield number, row
 
 
-def check_version(row: Row) -> None:
+def check_row_version(row: Row) -> None:
     version = row.get("version", FORMAT_VERSION)
-    if not isinstance(version, int) or version > FORMAT_VERSION:
-        raise ValueError(
-            f"the file has format version {version}; this release reads {FORMAT_VERSION}. "
-            "Upgrade langgraph-metathinker to open it."
-        )
+    if not isinstance(version, int):
+        raise ValueError(f"the format version is {version!r:.40}, which is not a whole number.")
+    check_version("the file", version, FORMAT_VERSION)

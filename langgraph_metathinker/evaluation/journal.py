@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from langgraph_metathinker.evaluation.files import FORMAT_VERSION, Row, at_line, check_version, json_lines
+from langgraph_metathinker.evaluation.files import FORMAT_VERSION, Row, at_line, check_row_version, json_lines
 
 Format = Literal["run", "collect"]
 
@@ -51,7 +51,7 @@ class Journal:
 
 
 def check_stamp(row: Row, format: Format) -> None:
-    check_version(row)
+    check_row_version(row)
     if row.get("format") != format or not isinstance(row.get("settings"), dict):
         command = "eval" if format == "run" else format
         raise ValueError(f"this is not a {format} file, which `metathinker {command}` writes.")

@@ -18,10 +18,10 @@ from langgraph.types import Command
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import NO_USAGE, Budget, Usage
-from langgraph_metathinker.calls import Caller
-from langgraph_metathinker.jobs import Steps, adrive, drive
+from langgraph_metathinker.jobs import Routine, adrive, drive
+from langgraph_metathinker.llm import Caller
 from langgraph_metathinker.problem import read_problem
-from langgraph_metathinker.selection.base import Choice, Situation, by_table
+from langgraph_metathinker.selection.base import Choice, TurnView, by_table
 from langgraph_metathinker.selection.resolve import SelectorLike, resolve_selector, resolve_styles
 from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
 from langgraph_metathinker.vocabulary import Kind
@@ -86,7 +86,7 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
         chosen = await adrive(self._style_for(request))
         return _recorded(await handler(_guided(request, chosen)), chosen)
 
-    def _style_for(self, request: ModelRequest[Any]) -> Steps[ReasoningStyle]:
+    def _style_for(self, request: ModelRequest[Any]) -> Routine[ReasoningStyle]:
         if chosen := cast(StyledState, request.state).get("reasoning_style"):
             return chosen
         caller = Caller(request.model, Budget(), NO_USAGE, get_config())
@@ -100,14 +100,14 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
             usage=caller.usage,
         )
 
-    def _choose(self, request: ModelRequest[Any], caller: Caller) -> Steps[Choice]:
+    def _choose(self, request: ModelRequest[Any], caller: Caller) -> Routine[Choice]:
         try:
-            situation = Situation(read_problem(request.messages), self.styles, caller)
+            view = TurnView(read_problem(request.messages), self.styles, caller)
         except ValueError as error:  # an agent may run on input that is no question
             return Choice(DIRECT, "open", str(error))
-        choice = yield from self.selector.choose(situation)
+        choice = yield from self.selector.choose(view)
         if choice.style.search:
-            return by_table(situation, choice.kind, f"{choice.style.name} is a search, so the kind decides")
+            return by_table(view, choice.kind, f"{choice.style.name} is a search, so the kind decides")
         return choice
 
 

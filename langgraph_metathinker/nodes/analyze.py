@@ -9,33 +9,33 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
 
 from langgraph_metathinker.budget import NO_USAGE
-from langgraph_metathinker.jobs import Steps
-from langgraph_metathinker.nodes.setup import Setup, turn_of
+from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.problem import Problem, read_problem
 from langgraph_metathinker.results import StyleChosen
-from langgraph_metathinker.selection.base import Choice, Situation
+from langgraph_metathinker.selection.base import Choice, TurnView
+from langgraph_metathinker.settings import Settings, turn_of
 from langgraph_metathinker.state import TURN_VERSION, Options, Plan, State, Turn, charged
 from langgraph_metathinker.styles import DIRECT
 from langgraph_metathinker.vocabulary import unknown
 
 
-def analyze(setup: Setup, state: State, config: RunnableConfig) -> Steps[State]:
+def analyze(settings: Settings, state: State, config: RunnableConfig) -> Routine[State]:
     messages = state.get("messages", [])
     # A turn is under way on the loop back, after a pause, and after a run that raised.
     under_way = bool(state.get("turn") and messages and state["turn"]["id"] == messages[-1].id)
-    asked = _question_message(setup, state, under_way)
+    asked = _question_message(settings, state, under_way)
     messages = [*messages, *asked]
     turn = turn_of(state) if under_way and not asked else _new_turn(messages)
-    turn = {**turn, "options": turn["options"] | _read_options(setup, state.get("options"))}
+    turn = {**turn, "options": turn["options"] | _read_options(settings, state.get("options"))}
     problem = read_problem(messages, turn["options"].get("choices", ()))
     if not turn["attempts"]:
-        turn = _recognised(setup, problem, turn)
+        turn = _recognised(settings, problem, turn)
 
-    caller = setup.caller(turn, config)
-    choice = yield from _choose(setup, setup.situation(problem, turn, caller), turn["options"].get("style"))
+    caller = settings.caller(turn, config)
+    choice = yield from _choose(settings, settings.view(problem, turn, caller), turn["options"].get("style"))
     turn = charged(turn, caller)
     if choice:
-        turn = _planned(setup, turn, choice)
+        turn = _planned(settings, turn, choice)
         get_stream_writer()(
             StyleChosen(
                 type="style_chosen", kind=choice.kind, style=choice.style.name, rationale=choice.rationale
@@ -47,24 +47,24 @@ def analyze(setup: Setup, state: State, config: RunnableConfig) -> Steps[State]:
     return update
 
 
-def after_analysis(setup: Setup, state: State, config: RunnableConfig) -> str:
+def after_analysis(settings: Settings, state: State, config: RunnableConfig) -> str:
     if state.get("options"):  # a person changed them during a pause
         return "analyze"
     turn = turn_of(state)
     if turn["done"]:
         return "respond"
-    search = setup.style_of(turn).search
+    search = settings.style_of(turn).search
     return "linear" if search is None else "aot" if search.frontier == "depth" else "tot"
 
 
-def _question_message(setup: Setup, state: State, under_way: bool) -> list[AnyMessage]:
+def _question_message(settings: Settings, state: State, under_way: bool) -> list[AnyMessage]:
     """`question` as a message, unless the conversation already ends in a new one."""
     question, last = state.get("question"), next(reversed(state.get("messages", [])), None)
     if isinstance(last, HumanMessage) and not under_way:
         return []
     if question is None:
         # A handoff or another agent's message may follow the user's request. Our own reply closes it.
-        if isinstance(last, AIMessage) and not last.tool_calls and last.name in (None, setup.name):
+        if isinstance(last, AIMessage) and not last.tool_calls and last.name in (None, settings.name):
             raise ValueError("There is no question: pass `question`, or end `messages` with a user message.")
         return []
     if not isinstance(question, str):
@@ -72,12 +72,12 @@ def _question_message(setup: Setup, state: State, under_way: bool) -> list[AnyMe
     return [HumanMessage(question, id=str(uuid4()))]
 
 
-def _read_options(setup: Setup, given: Any) -> dict[str, Any]:
+def _read_options(settings: Settings, given: Any) -> dict[str, Any]:
     if given is None:
         return {}
     options = Options.model_validate(given)
-    if options.style is not None and options.style not in setup.nameable:
-        raise unknown("style", options.style, setup.nameable)
+    if options.style is not None and options.style not in settings.nameable:
+        raise unknown("style", options.style, settings.nameable)
     return options.model_dump(exclude_unset=True, exclude_none=True)
 
 
@@ -102,26 +102,26 @@ def _new_turn(messages: Sequence[BaseMessage]) -> Turn:
     )
 
 
-def _recognised(setup: Setup, problem: Problem, turn: Turn) -> Turn:
+def _recognised(settings: Settings, problem: Problem, turn: Turn) -> Turn:
     # With choices the answer is a letter, which no domain could check.
     if turn["options"].get("kind") != "open" and not problem.choices:
-        for index, domain in enumerate(setup.domains):
+        for index, domain in enumerate(settings.domains):
             if (start := domain.recognize(problem.question)) is not None:
                 return {**turn, "domain": index, "start": start}
     return {**turn, "domain": None, "start": None}
 
 
-def _choose(setup: Setup, situation: Situation, named: str | None) -> Steps[Choice | None]:
+def _choose(settings: Settings, view: TurnView, named: str | None) -> Routine[Choice | None]:
     if named:
-        return Choice(setup.nameable[named], situation.closed_kind, f"The request named {named}.")
-    if situation.attempts:
-        return (yield from setup.selector.choose_again(situation))
-    return (yield from setup.selector.choose(situation))
+        return Choice(settings.nameable[named], view.closed_kind, f"The request named {named}.")
+    if view.attempts:
+        return (yield from settings.selector.choose_again(view))
+    return (yield from settings.selector.choose(view))
 
 
-def _planned(setup: Setup, turn: Turn, choice: Choice) -> Turn:
+def _planned(settings: Settings, turn: Turn, choice: Choice) -> Turn:
     style = choice.style
     plan = Plan(style=style.name, rationale=choice.rationale)
-    if style != setup.nameable.get(style.name, DIRECT):
+    if style != settings.nameable.get(style.name, DIRECT):
         plan["definition"] = style.definition()
     return {**turn, "kind": choice.kind, "plan": plan, "memo": choice.memo or turn["memo"]}

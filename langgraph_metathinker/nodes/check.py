@@ -5,22 +5,22 @@ from langgraph.config import get_stream_writer
 from langgraph.types import Command
 
 from langgraph_metathinker.domains.checkers import Checker, Ruling, run_checkers
-from langgraph_metathinker.jobs import OutOfTime, Steps
-from langgraph_metathinker.nodes.setup import Setup, problem_of, turn_of
+from langgraph_metathinker.jobs import OutOfTime, Routine
 from langgraph_metathinker.results import AttemptChecked
 from langgraph_metathinker.selection.effort import is_enough
+from langgraph_metathinker.settings import Settings, problem_of, turn_of
 from langgraph_metathinker.state import State, Turn, charged, describe
 
 
-def check(setup: Setup, state: State, config: RunnableConfig) -> Steps[Command[str]]:
+def check(settings: Settings, state: State, config: RunnableConfig) -> Routine[Command[str]]:
     turn = turn_of(state)
     # The budget may have stopped the planned attempt before it began, and an earlier one is not judged twice.
     if len(turn["attempts"]) > turn["checked"]:
         answer = turn["attempts"][-1]["answer"]
-        if answer is not None and setup.has_checks(turn):
-            caller, problem = setup.caller(turn, config), problem_of(state["messages"], turn)
+        if answer is not None and settings.has_checks(turn):
+            caller, problem = settings.caller(turn, config), problem_of(state["messages"], turn)
             ruling = yield from run_checkers(
-                _checkers(setup, turn), problem, answer, config, caller.seconds_left
+                _checkers(settings, turn), problem, answer, config, caller.seconds_left
             )
             turn = _ruled(charged(turn, caller), ruling)
         last = turn["attempts"][-1]
@@ -33,16 +33,16 @@ def check(setup: Setup, state: State, config: RunnableConfig) -> Steps[Command[s
                 reason=last.get("reason"),
             )
         )
-    over = turn["stopped"] is not None or turn["unsolvable"] or setup.is_single_attempt(turn)
-    done = over or is_enough(turn["attempts"], setup.effort_of(turn), turn["kind"])
+    over = turn["stopped"] is not None or turn["unsolvable"] or settings.is_single_attempt(turn)
+    done = over or is_enough(turn["attempts"], settings.effort_of(turn), turn["kind"])
     turn = {**turn, "checked": len(turn["attempts"])}
     return Command(update={"turn": turn}, goto="respond" if done else "analyze")
 
 
-def _checkers(setup: Setup, turn: Turn) -> list[Checker]:
-    if (domain := setup.domain_of(turn)) is None:
-        return list(setup.checkers)
-    return [lambda problem, answer: domain.check(turn["start"], answer), *setup.checkers]
+def _checkers(settings: Settings, turn: Turn) -> list[Checker]:
+    if (domain := settings.domain_of(turn)) is None:
+        return list(settings.checkers)
+    return [lambda problem, answer: domain.check(turn["start"], answer), *settings.checkers]
 
 
 def _ruled(turn: Turn, ruling: Ruling) -> Turn:

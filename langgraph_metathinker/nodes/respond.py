@@ -1,37 +1,38 @@
 """End the turn with one message and `reasoning`."""
 
+from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tracers.base import BaseTracer
 
 from langgraph_metathinker.answers import strip_thinking
-from langgraph_metathinker.calls import Caller
-from langgraph_metathinker.jobs import Steps
-from langgraph_metathinker.nodes.setup import Setup, problem_of, turn_of
-from langgraph_metathinker.nodes.tracing import label_trace
+from langgraph_metathinker.jobs import Routine
+from langgraph_metathinker.llm import Caller
 from langgraph_metathinker.nodes.wording import wording_for
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import SOLVER, Attempt, Reasoning, answered
-from langgraph_metathinker.selection.base import Situation, Vote
+from langgraph_metathinker.selection.base import TurnView, Vote
+from langgraph_metathinker.settings import Settings, problem_of, turn_of
 from langgraph_metathinker.state import State, Turn, charged
 from langgraph_metathinker.vocabulary import Status
 
 
-def respond(setup: Setup, state: State, config: RunnableConfig) -> Steps[State]:
+def respond(settings: Settings, state: State, config: RunnableConfig) -> Routine[State]:
     turn = turn_of(state)
     problem = problem_of(state["messages"], turn)
-    caller = Caller(setup.model, setup.budget_of(turn), turn["usage"], config)
-    status, vote = _decide(setup, setup.situation(problem, turn, caller), turn)
+    caller = Caller(settings.model, settings.budget_of(turn), turn["usage"], config)
+    status, vote = _decide(settings, settings.view(problem, turn, caller), turn)
     winner = vote.winner if vote else None
     message = _reply(problem, turn, status, winner)
-    message.name = setup.name
+    message.name = settings.name
 
     update = State(messages=[message], turn=None)
     if turn["options"]:
         update["options"] = None
-    if setup.formatter:
+    if settings.formatter:
         update["structured_response"] = None
         if winner:
-            update["structured_response"] = yield from setup.formatter.run(
+            update["structured_response"] = yield from settings.formatter.run(
                 caller, problem, message, winner["style"]
             )
     turn = charged(turn, caller)
@@ -52,14 +53,14 @@ def respond(setup: Setup, state: State, config: RunnableConfig) -> Steps[State]:
     return update
 
 
-def _decide(setup: Setup, situation: Situation, turn: Turn) -> tuple[Status, Vote | None]:
+def _decide(settings: Settings, view: TurnView, turn: Turn) -> tuple[Status, Vote | None]:
     standing = answered(turn["attempts"])
     if confirmed := [attempt for attempt in standing if attempt["outcome"] == "confirmed"]:
         return "verified", Vote(confirmed[0], agreed=False)
     if turn["unsolvable"]:
         return "unsolvable", None
     if standing:
-        vote = setup.selector.vote(situation)
+        vote = settings.selector.vote(view)
         return "agreed" if vote.agreed else "unchecked", vote
     refuted = any(attempt["outcome"] == "refuted" for attempt in turn["attempts"])
     return "refuted" if refuted else "no_answer", None
@@ -89,3 +90,18 @@ def _reply(problem: Problem, turn: Turn, status: Status, winner: Attempt | None)
     if status == "refuted":
         return AIMessage(words.refuted)
     return AIMessage(words.cut_off if last and last["outcome"] == "cut_off" else words.no_answer)
+
+
+def label_trace(config: RunnableConfig, reasoning: Reasoning) -> None:
+    """A config's metadata is fixed when a run starts, so this writes to the tracer's record of the graph."""
+    manager = config.get("callbacks")
+    if not isinstance(manager, BaseCallbackManager):
+        return
+    labels = {
+        "metathinker_kind": reasoning["kind"],
+        "metathinker_style": reasoning["style"],
+        "metathinker_status": reasoning["status"],
+    }
+    for runs in (handler.run_map for handler in manager.handlers if isinstance(handler, BaseTracer)):
+        if (node := runs.get(str(manager.parent_run_id))) and (graph := runs.get(str(node.parent_run_id))):
+            graph.extra["metadata"] = {**graph.extra.get("metadata", {}), **labels}

@@ -2,8 +2,8 @@
 
 import re
 
-from langgraph_metathinker.jobs import Steps
-from langgraph_metathinker.selection.base import Choice, Selector, Situation, by_table
+from langgraph_metathinker.jobs import Routine
+from langgraph_metathinker.selection.base import Choice, Selector, TurnView, by_table
 from langgraph_metathinker.selection.prompted import Prompted
 from langgraph_metathinker.styles import BUILT_IN, Style
 
@@ -18,19 +18,19 @@ class Auto(Selector):
     def __init__(self) -> None:
         self._ask_model = Prompted(synthesize=False)
 
-    def choose(self, situation: Situation) -> Steps[Choice]:
-        if situation.recognised or not situation.guess.sure or _own_style_may_suit(situation):
-            return (yield from self._ask_model.choose(situation))
-        kind = situation.likely_kind
-        return by_table(situation, kind, f"The question reads as {kind}")
+    def choose(self, view: TurnView) -> Routine[Choice]:
+        if view.recognised or not view.guess.sure or _own_style_may_suit(view):
+            return (yield from self._ask_model.choose(view))
+        kind = view.likely_kind
+        return by_table(view, kind, f"The question reads as {kind}")
 
 
-def _own_style_may_suit(situation: Situation) -> bool:
+def _own_style_may_suit(view: TurnView) -> bool:
     """The table can't judge the user's styles, so the model does if one shares a word with the question."""
-    own = [style for name, style in situation.styles.items() if name not in BUILT_IN]
-    if not own or len(situation.styles) == 1:
+    own = [style for name, style in view.styles.items() if name not in BUILT_IN]
+    if not own or len(view.styles) == 1:
         return False
-    asked = _stems(f"{situation.likely_kind} {situation.problem.text}")
+    asked = _stems(f"{view.likely_kind} {view.problem.text}")
     return any(asked & _subject(style) for style in own)
 
 

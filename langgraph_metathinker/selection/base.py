@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, cast
 
 from langgraph_metathinker.answers import same_answer
-from langgraph_metathinker.calls import Caller
-from langgraph_metathinker.jobs import Steps
+from langgraph_metathinker.jobs import Routine
+from langgraph_metathinker.llm import Caller
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import Attempt, answered
 from langgraph_metathinker.selection.kinds import Guess, guess_kind
@@ -26,7 +26,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Situation:
+class TurnView:
     problem: Problem
     styles: Mapping[str, Style]
     """The styles on offer."""
@@ -73,26 +73,26 @@ class Selector:
     def check_styles(self, styles: Mapping[str, Style]) -> None:
         """Raise ValueError if this selector cannot work with the styles on offer."""
 
-    def choose(self, situation: Situation) -> Steps[Choice]:
+    def choose(self, view: TurnView) -> Routine[Choice]:
         """The first style of a turn."""
         raise NotImplementedError
 
-    def choose_again(self, situation: Situation) -> Steps[Choice | None]:
+    def choose_again(self, view: TurnView) -> Routine[Choice | None]:
         """The style after a failed attempt or, at high effort, an unconfirmed one. None ends the turn."""
         yield from ()
-        kind = situation.likely_kind
-        untried = situation.untried(kind)
-        if standing := [attempt["style"] for attempt in answered(situation.attempts)]:
+        kind = view.likely_kind
+        untried = view.untried(kind)
+        if standing := [attempt["style"] for attempt in answered(view.attempts)]:
             # A search costs too much for a second opinion.
             untried = [style for style in untried if not style.search and pays(style.name, kind, standing)]
-        return next_choice(situation, untried[0]) if untried else None
+        return next_choice(view, untried[0]) if untried else None
 
-    def vote(self, situation: Situation) -> Vote:
+    def vote(self, view: TurnView) -> Vote:
         """Pick among attempts whose answers stand: the most votes, then the most reliable style."""
-        standing = answered(situation.attempts)
+        standing = answered(view.attempts)
 
         def weight(attempt: Attempt) -> tuple[int, tuple[float, int]]:
-            return votes_for(attempt, standing), reliability(attempt["style"], situation.likely_kind)
+            return votes_for(attempt, standing), reliability(attempt["style"], view.likely_kind)
 
         winner = max(standing, key=weight)
         return Vote(winner, agreed=votes_for(winner, standing) > 1)
@@ -107,15 +107,15 @@ def answer_numbers(answers: Sequence[str]) -> list[int]:
     return [next(i for i, other in enumerate(answers) if same_answer(answer, other)) for answer in answers]
 
 
-def next_choice(situation: Situation, style: Style) -> Choice:
-    last = situation.attempts[-1]
+def next_choice(view: TurnView, style: Style) -> Choice:
+    last = view.attempts[-1]
     ending = _ENDINGS[last["outcome"]].format(last["style"])
-    return Choice(style, situation.likely_kind, f"{ending}, so {style.name} is next.")
+    return Choice(style, view.likely_kind, f"{ending}, so {style.name} is next.")
 
 
-def by_table(situation: Situation, kind: Kind, reason: str) -> Choice:
+def by_table(view: TurnView, kind: Kind, reason: str) -> Choice:
     """The table's first style for a kind. `reason` is the start of a sentence."""
-    style = situation.untried(kind)[0]
+    style = view.untried(kind)[0]
     return Choice(style, kind, f"{reason}, which calls for {style.name} ({style.description}).")
 
 

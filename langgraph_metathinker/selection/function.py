@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
-from langgraph_metathinker.jobs import OutOfTime, Steps, function_job, together
+from langgraph_metathinker.jobs import OutOfTime, Routine, function_job, together
 from langgraph_metathinker.problem import Problem
-from langgraph_metathinker.selection.base import Choice, Selector, Situation, by_table
+from langgraph_metathinker.selection.base import Choice, Selector, TurnView, by_table
 from langgraph_metathinker.styles import DIRECT, Style
 from langgraph_metathinker.vocabulary import unknown
 
@@ -19,17 +19,17 @@ class FunctionSelector(Selector):
         self.function = function
         self.nameable = {**nameable, DIRECT.name: DIRECT}
 
-    def choose(self, situation: Situation) -> Steps[Choice]:
-        kind = situation.likely_kind if situation.guess.sure else situation.closed_kind
-        job = function_job(partial(self.function, replace(situation.problem, kind=kind)))
-        (chosen,) = yield together([job], situation.caller.seconds_left)
+    def choose(self, view: TurnView) -> Routine[Choice]:
+        kind = view.likely_kind if view.guess.sure else view.closed_kind
+        job = function_job(partial(self.function, replace(view.problem, kind=kind)))
+        (chosen,) = yield together([job], view.caller.seconds_left)
         if isinstance(chosen, OutOfTime):
-            return by_table(situation, kind, "The selector function did not return in time")
+            return by_table(view, kind, "The selector function did not return in time")
         if isinstance(chosen, Exception):
             raise chosen
         if not isinstance(chosen, Style):
             if not isinstance(chosen, str) or chosen not in self.nameable:
                 raise unknown("style from the selector function", chosen, self.nameable)
             chosen = self.nameable[chosen]
-        kind = situation.likely_kind if chosen == DIRECT else kind
+        kind = view.likely_kind if chosen == DIRECT else kind
         return Choice(chosen, kind, f"The selector function chose {chosen.name}.")

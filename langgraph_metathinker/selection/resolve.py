@@ -39,7 +39,7 @@ def resolve_selector(
     if isinstance(selector, Selector):
         resolved = selector
     elif isinstance(selector, Path):
-        from langgraph_metathinker.selection.router import Router
+        from langgraph_metathinker.routing.router import Router
 
         resolved = Router(selector)
     elif callable(selector):

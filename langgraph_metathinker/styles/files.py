@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field, ValidationError
 
 from langgraph_metathinker.styles.style import Style
-from langgraph_metathinker.vocabulary import Record, explain
+from langgraph_metathinker.vocabulary import Record, check_version, explain
 
 VERSION = 1
 
@@ -24,10 +24,7 @@ def load_styles(path: Path) -> list[Style]:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
-    if isinstance(version := stored.get("version"), int) and version > VERSION:
-        raise ValueError(
-            f"{path} has format version {version!r}; this release reads {VERSION}. Upgrade to open it."
-        )
+    check_version(str(path), stored.get("version"), VERSION)
     try:
         return StylesFile.model_validate(stored).styles
     except ValidationError as error:

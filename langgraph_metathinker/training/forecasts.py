@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.linear_model import LogisticRegression, RidgeCV  # type: ignore[import-untyped]
 
-from langgraph_metathinker.selection.router.profile import Line, Vector
+from langgraph_metathinker.routing.style_router import Line, Vector
 from langgraph_metathinker.training.cases import Case
 
 _PENALTIES = np.logspace(-1, 3, 9)

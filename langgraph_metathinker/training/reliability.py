@@ -7,8 +7,8 @@ from typing import get_args
 import numpy as np
 from sklearn.linear_model import LogisticRegression  # type: ignore[import-untyped]
 
-from langgraph_metathinker.selection.router.profile import Opinion, Profile, Support, Vector, support, winner
-from langgraph_metathinker.selection.router.signs import Sign
+from langgraph_metathinker.routing.signals import Sign
+from langgraph_metathinker.routing.style_router import Opinion, Profile, Support, Vector, support, winner
 from langgraph_metathinker.training.cases import Case
 
 SIGNS: tuple[Sign, ...] = get_args(Sign)

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from langgraph_metathinker.selection.price import DEFAULT_COST_WEIGHT
-from langgraph_metathinker.selection.router.file import Method, RouterFile
-from langgraph_metathinker.selection.router.profile import Profile, StyleProfile
-from langgraph_metathinker.selection.router.signs import Sign
+from langgraph_metathinker.routing.signals import Sign
+from langgraph_metathinker.routing.style_router import Method, Profile, RouterFile, StyleProfile
+from langgraph_metathinker.selection.table import DEFAULT_COST_WEIGHT
 from langgraph_metathinker.training.cases import Case, by_kind
 from langgraph_metathinker.training.forecasts import fit_accuracies, fit_costs, fit_softmax
 from langgraph_metathinker.training.reliability import SIGNS, fit_confidence, fit_signs

@@ -5,8 +5,8 @@ from itertools import combinations
 from math import sqrt
 from statistics import fmean
 
-from langgraph_metathinker.selection.price import price
-from langgraph_metathinker.selection.router.profile import Opinion, Profile, Step, winner
+from langgraph_metathinker.routing.style_router import Opinion, Profile, Step, winner
+from langgraph_metathinker.selection.table import price
 from langgraph_metathinker.training.cases import Case
 from langgraph_metathinker.training.reliability import MAX_OPINIONS, opinions_of
 

@@ -4,9 +4,8 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from langgraph_metathinker.selection.price import price
-from langgraph_metathinker.selection.router.file import RouterFile
-from langgraph_metathinker.selection.router.profile import winner
+from langgraph_metathinker.routing.style_router import RouterFile, winner
+from langgraph_metathinker.selection.table import price
 from langgraph_metathinker.training.cases import Case
 from langgraph_metathinker.training.reliability import opinions_of
 from langgraph_metathinker.training.steps import play_on

@@ -7,8 +7,8 @@ from statistics import fmean, pstdev
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.evaluation.statistics import expected_calibration_error, proportion
-from langgraph_metathinker.selection.price import price
-from langgraph_metathinker.selection.router.file import RouterFile
+from langgraph_metathinker.routing.style_router import RouterFile
+from langgraph_metathinker.selection.table import price
 from langgraph_metathinker.training.cases import Case
 from langgraph_metathinker.training.validation import Played, covers, play
 

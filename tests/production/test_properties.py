@@ -14,8 +14,8 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_metathinker import Budget, Game24, Prompted, Search, Style, Verdict, create_metathinker
-from langgraph_metathinker.calls.caller import RESERVED_BYTES_PER_TOKEN
-from langgraph_metathinker.calls.replies import estimate_tokens
+from langgraph_metathinker.llm.caller import RESERVED_BYTES_PER_TOKEN
+from langgraph_metathinker.llm.replies import estimate_tokens
 from langgraph_metathinker.styles import BUILT_IN
 from tests.fakes import every_move, scripted
 from tests.production.running import QUESTION, ainvoke, astream, counts, invoke, stream

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from langgraph_metathinker.selection.router.encoder import DEFAULT_ENCODER, load_encoder
-from langgraph_metathinker.selection.router.file import write_router
+from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
+from langgraph_metathinker.routing.style_router import write_router
 from langgraph_metathinker.training.cases import make_cases
 from langgraph_metathinker.training.router import fit_router
 from tests.selection.replies import collected, sums

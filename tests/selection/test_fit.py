@@ -9,7 +9,7 @@ from langgraph_metathinker.cli import app
 from langgraph_metathinker.evaluation.collected import read_collected
 from langgraph_metathinker.evaluation.policies import Policy
 from langgraph_metathinker.evaluation.replay import replay
-from langgraph_metathinker.selection.router.file import read_router
+from langgraph_metathinker.routing.style_router import read_router
 from langgraph_metathinker.training.cases import make_cases
 from langgraph_metathinker.training.router import fit_router
 from langgraph_metathinker.training.validation import covers, folds, play

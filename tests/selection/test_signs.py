@@ -2,8 +2,7 @@ import math
 
 import pytest
 
-from langgraph_metathinker.selection.router.signs import read_signs
-from langgraph_metathinker.selection.router.sums import redo_sums
+from langgraph_metathinker.routing.signals import read_signs, redo_sums
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field, create_model, model_validator
 
 from langgraph_metathinker.budget import Budget
 from langgraph_metathinker.integrations.langserve.messages import ClientMessage
-from langgraph_metathinker.nodes.setup import Setup
 from langgraph_metathinker.problem import MAX_CHOICES, MAX_HISTORY_MESSAGES, read_problem
 from langgraph_metathinker.results import Reasoning
+from langgraph_metathinker.settings import Settings
 from langgraph_metathinker.vocabulary import Effort, Kind, Record
 
 
@@ -66,13 +66,13 @@ class StructuredResult(Result):
     structured_response: Any
 
 
-def query_type(setup: Setup) -> type[Query]:
+def query_type(settings: Settings) -> type[Query]:
     """A Query whose options name only the graph's styles, and can only lower its budget."""
     limits: dict[str, Any] = {
         name: (Budget.model_fields[name].annotation, Field(default=limit, gt=0, le=limit))
-        for name, limit in setup.budget
+        for name, limit in settings.budget
     }
-    styles: Any = Literal[tuple(setup.nameable)]
+    styles: Any = Literal[tuple(settings.nameable)]
     options = create_model(
         "Options",
         __base__=Form,

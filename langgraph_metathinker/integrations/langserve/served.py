@@ -10,7 +10,7 @@ from langchain_core.runnables.utils import AddableDict
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.graph.state import CompiledStateGraph
 
-from langgraph_metathinker.graph import setup_of
+from langgraph_metathinker.graph import settings_of_graph
 from langgraph_metathinker.integrations.langserve.schemas import Query, Result, StructuredResult, query_type
 
 _SUMMARY = """
@@ -22,12 +22,12 @@ Calls: {usage[calls]}. Tokens: {usage[input_tokens]} in, {usage[output_tokens]} 
 
 class ServedGraph(Runnable[Query, dict[str, Any]]):
     def __init__(self, graph: CompiledStateGraph[Any, Any, Any, Any]) -> None:
-        setup = setup_of(graph)
+        settings = settings_of_graph(graph)
         # One key admits every client, so a thread could not be kept from the others.
         self.graph: Any = graph.copy({"checkpointer": None})
         self.name = graph.name
-        self._query = query_type(setup)
-        self._result = StructuredResult if setup.formatter else Result
+        self._query = query_type(settings)
+        self._result = StructuredResult if settings.formatter else Result
 
     @property
     def InputType(self) -> type[Query]:

@@ -1,26 +1,30 @@
 """A graph's settings, and what they come to for one turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
+from pydantic import ConfigDict, validate_call
 
 from langgraph_metathinker.budget import Budget
-from langgraph_metathinker.calls import Caller
 from langgraph_metathinker.domains.base import Domain
 from langgraph_metathinker.domains.checkers import Checker
-from langgraph_metathinker.models import ChatModel
-from langgraph_metathinker.nodes.structured import Formatter
+from langgraph_metathinker.domains.game24 import Game24
+from langgraph_metathinker.llm import Caller
+from langgraph_metathinker.models import ChatModel, load_model
 from langgraph_metathinker.problem import Problem, read_problem
-from langgraph_metathinker.selection.base import Selector, Situation
+from langgraph_metathinker.selection.base import Selector, TurnView
+from langgraph_metathinker.selection.resolve import resolve_selector, resolve_styles
 from langgraph_metathinker.state import TURN_VERSION, State, Turn
-from langgraph_metathinker.styles import DIRECT, Style
-from langgraph_metathinker.vocabulary import Effort
+from langgraph_metathinker.structured import Formatter
+from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
+from langgraph_metathinker.vocabulary import Effort, check_version
 
 
 @dataclass(frozen=True)
-class Setup:
+class Settings:
     model: ChatModel
     styles: Mapping[str, Style]
     """What a selector may choose."""
@@ -64,10 +68,10 @@ class Setup:
             budget = budget.model_copy(update={"max_calls": budget.max_calls - 1})
         return Caller(self.model, budget, turn["usage"], config)
 
-    def situation(self, problem: Problem, turn: Turn, caller: Caller) -> Situation:
+    def view(self, problem: Problem, turn: Turn, caller: Caller) -> TurnView:
         domain = self.domain_of(turn)
         kind = turn["kind"] if turn["attempts"] else "puzzle" if domain else None
-        return Situation(
+        return TurnView(
             problem,
             self.styles,
             caller,
@@ -82,11 +86,7 @@ class Setup:
 
 def turn_of(state: State) -> Turn:
     turn: Turn = state["turn"]
-    if turn["version"] > TURN_VERSION:
-        raise ValueError(
-            f"This thread's checkpoint has format version {turn['version']}; "
-            f"this release reads {TURN_VERSION}. Upgrade to resume it."
-        )
+    check_version("This thread's checkpoint", turn["version"], TURN_VERSION)
     return turn
 
 
@@ -97,3 +97,38 @@ def problem_of(messages: Sequence[BaseMessage], turn: Turn) -> Problem:
         # In an open request, lettered lines are a list and not a set of choices.
         problem = replace(problem, question=problem.message.text, choices=())
     return replace(problem, kind=turn["kind"])
+
+
+@validate_call(config=ConfigDict(title="create_metathinker"))
+def read_settings(
+    *,
+    model: Any,
+    styles: Any,
+    selector: Any,
+    effort: Effort,
+    budget: Budget | None,
+    checkers: Sequence[Callable[..., Any]],
+    domains: Sequence[Any] | None,
+    system_prompt: str | SystemMessage | None,
+    response_format: Any,
+    name: str,
+) -> Settings:
+    offer = resolve_styles(styles)
+    # A list of the user's is also a limit on what a request may name.
+    nameable = BUILT_IN if styles is None else offer
+    for domain in domains or ():
+        if isinstance(domain, type) or not isinstance(domain, Domain):
+            raise ValueError(f"{domain!r} is not a domain: pass an instance of a subclass of Domain.")
+    return Settings(
+        styles=offer,
+        nameable=nameable,
+        selector=resolve_selector(selector, offer, nameable),
+        effort=effort,
+        budget=budget or Budget(),
+        checkers=tuple(checkers),
+        domains=[Game24()] if domains is None else tuple(domains),
+        system_prompt=system_prompt.text if isinstance(system_prompt, SystemMessage) else system_prompt,
+        formatter=None if response_format is None else Formatter(response_format),
+        name=name,
+        model=load_model(model),  # last, as it may download one
+    )

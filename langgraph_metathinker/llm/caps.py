@@ -1,5 +1,6 @@
 """Cap a model's output. No per-call argument does that for every provider, so the model is copied."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -8,8 +9,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from langgraph_metathinker.calls.thinking import thinking_room, thinking_within
-from langgraph_metathinker.calls.wrappers import PASSED_ON, settings_of, with_each
+from langgraph_metathinker.llm.thinking import thinking_room, thinking_within
+from langgraph_metathinker.llm.wrappers import PASSED_ON, settings_of, with_each
 from langgraph_metathinker.vocabulary import Step
 
 CAP_FIELDS = ("max_tokens", "max_completion_tokens", "num_predict", "max_output_tokens", "max_new_tokens")
@@ -76,3 +77,24 @@ def _caps_in(settings: Mapping[str, Any]) -> dict[str, int]:
 @cache
 def _sends_finish_reason(model_class: type) -> bool:
     return any(base.__module__.startswith(_FINISHING_PACKAGES) for base in model_class.__mro__)
+
+
+# As OpenAI, vLLM, Anthropic and Text Generation Inference word it.
+_OUTPUT_LIMIT = re.compile(r"(?:supports at most|max_tokens: \d+ >) (\d{1,9})(?: completion tokens|,)")
+_CONTEXT_LIMIT = re.compile(
+    r"(?:maximum context length is|exceed context limit: \d+ \+ \d+ >|`max_new_tokens` must be <=) (\d{1,9})"
+)
+_PROMPT_SIZE = re.compile(
+    r"\((\d{1,9}) in the messages|(?:your request has|exceed context limit:|Given:|resulted in) (\d{1,9})"
+)
+
+
+def cap_that_fits(error: Exception, estimated_prompt: int) -> int | None:
+    """The largest cap that a refusal leaves room for, or None if it names no limit."""
+    text = str(error)
+    if output := _OUTPUT_LIMIT.search(text):
+        return int(output[1])
+    if context := _CONTEXT_LIMIT.search(text):
+        prompt = _PROMPT_SIZE.search(text)
+        return int(context[1]) - (int(prompt[1] or prompt[2]) if prompt else estimated_prompt)
+    return None

@@ -12,18 +12,17 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
 from langgraph_metathinker.budget import NO_USAGE, Budget, Usage, add_usage
-from langgraph_metathinker.calls.caps import capped, output_cap
-from langgraph_metathinker.calls.flight import Flight
-from langgraph_metathinker.calls.overflow import cap_that_fits
-from langgraph_metathinker.calls.replies import Reply, estimate_tokens
-from langgraph_metathinker.calls.thinking import (
+from langgraph_metathinker.jobs import OutOfTime, Routine, together
+from langgraph_metathinker.llm.caps import cap_that_fits, capped, output_cap
+from langgraph_metathinker.llm.replies import Reply, estimate_tokens
+from langgraph_metathinker.llm.request import Flight
+from langgraph_metathinker.llm.thinking import (
     THINKING_ROOM,
     note_thinking,
     thinking_room,
     was_seen_thinking,
 )
-from langgraph_metathinker.calls.wrappers import resolved
-from langgraph_metathinker.jobs import OutOfTime, Steps, together
+from langgraph_metathinker.llm.wrappers import resolved
 from langgraph_metathinker.models import ChatModel
 from langgraph_metathinker.vocabulary import Step, Stop
 
@@ -82,11 +81,11 @@ class Caller:
         total = self.total
         return self.budget.max_tokens - total["input_tokens"] - total["output_tokens"]
 
-    def ask(self, call: Call) -> Steps[Reply | None]:
+    def ask(self, call: Call) -> Routine[Reply | None]:
         replies = yield from self.ask_all([call])
         return replies[0] if replies else None
 
-    def ask_all(self, calls: Sequence[Call], keep: Call | None = None) -> Steps[list[Reply | None]]:
+    def ask_all(self, calls: Sequence[Call], keep: Call | None = None) -> Routine[list[Reply | None]]:
         """Make as many of the calls as the budget can pay for at once, in order, with room left for `keep`.
 
         A call that failed or was late gives None.
@@ -142,7 +141,7 @@ class Caller:
 
     def _send(
         self, paid: Sequence[tuple[Call, int]], take_spare_call: Callable[[], bool]
-    ) -> Steps[list[AIMessage | Exception]]:
+    ) -> Routine[list[AIMessage | Exception]]:
         seconds, flights, jobs = self.seconds_left, [], []
         for call, cap in paid:
             model = capped(self._model_for(call), cap)

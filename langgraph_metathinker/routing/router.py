@@ -5,22 +5,21 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from langgraph_metathinker.jobs import Steps, function_job
+from langgraph_metathinker.jobs import Routine, function_job
 from langgraph_metathinker.results import answered
+from langgraph_metathinker.routing.encoder import load_encoder
+from langgraph_metathinker.routing.signals import read_signs
+from langgraph_metathinker.routing.style_router import Opinion, Profile, read_router, winner
 from langgraph_metathinker.selection.auto import Auto
 from langgraph_metathinker.selection.base import (
     Choice,
     Selector,
-    Situation,
+    TurnView,
     Vote,
     answer_numbers,
     next_choice,
 )
-from langgraph_metathinker.selection.price import checked_weight, price
-from langgraph_metathinker.selection.router.encoder import load_encoder
-from langgraph_metathinker.selection.router.file import read_router
-from langgraph_metathinker.selection.router.profile import Opinion, Profile, winner
-from langgraph_metathinker.selection.router.signs import read_signs
+from langgraph_metathinker.selection.table import checked_weight, price
 from langgraph_metathinker.styles import Style
 from langgraph_metathinker.vocabulary import Kind
 
@@ -56,64 +55,64 @@ class Router(Selector):
                 f"Add them to `styles`, or fit a router on those offered: {', '.join(styles)}."
             )
 
-    def choose(self, situation: Situation) -> Steps[Choice]:
-        kind = situation.likely_kind
-        if not (situation.guess.sure and self._profile(situation, kind)):
-            fallback = yield from self._auto.choose(situation)
-            if not self._profile(situation, kind := fallback.kind):
+    def choose(self, view: TurnView) -> Routine[Choice]:
+        kind = view.likely_kind
+        if not (view.guess.sure and self._profile(view, kind)):
+            fallback = yield from self._auto.choose(view)
+            if not self._profile(view, kind := fallback.kind):
                 return fallback
-        embedding = yield function_job(partial(self._encoder.embed, situation.problem.text))
+        embedding = yield function_job(partial(self._encoder.embed, view.problem.text))
         ranked = self._file.ranked(kind, embedding, price(self.cost_weight))
         best = ranked[0]
         return Choice(
-            situation.styles[best.style],
+            view.styles[best.style],
             kind,
             f"The router chose {best.style}: on {kind} like this it expects {best.accuracy:.0%} right "
             f"for {best.cost:.0f} priced tokens.",
             memo=[[forecast.style, forecast.accuracy] for forecast in ranked],
         )
 
-    def choose_again(self, situation: Situation) -> Steps[Choice | None]:
-        kind, tried = situation.likely_kind, {attempt["style"] for attempt in situation.attempts}
-        profile = self._profile(situation, kind)
-        if profile and (opinions := _opinions(profile, situation)):
+    def choose_again(self, view: TurnView) -> Routine[Choice | None]:
+        kind, tried = view.likely_kind, {attempt["style"] for attempt in view.attempts}
+        profile = self._profile(view, kind)
+        if profile and (opinions := _opinions(profile, view)):
             step = profile.next_step(opinions, tried, price(self.cost_weight, "high"))
             if step is None:
                 return None
             chance = profile.chance(opinions)
             why = f"The best answer so far is {chance:.0%} likely, so {step.style} is worth its cost."
-            return Choice(situation.styles[step.style], kind, why)
-        if profile and (untried := [name for name in _expected(situation) if name not in tried]):
-            return next_choice(situation, situation.styles[untried[0]])
-        return (yield from super().choose_again(situation))
+            return Choice(view.styles[step.style], kind, why)
+        if profile and (untried := [name for name in _expected(view) if name not in tried]):
+            return next_choice(view, view.styles[untried[0]])
+        return (yield from super().choose_again(view))
 
-    def vote(self, situation: Situation) -> Vote:
-        profile = self._profile(situation, situation.likely_kind)
-        if not (profile and (opinions := _opinions(profile, situation))):
-            return super().vote(situation)
+    def vote(self, view: TurnView) -> Vote:
+        profile = self._profile(view, view.likely_kind)
+        if not (profile and (opinions := _opinions(profile, view))):
+            return super().vote(view)
         best = winner(opinions)
         return Vote(
-            answered(situation.attempts)[opinions.index(best)],
+            answered(view.attempts)[opinions.index(best)],
             agreed=sum(opinion.answer == best.answer for opinion in opinions) > 1,
             confidence=round(profile.chance(opinions), 4),
         )
 
-    def _profile(self, situation: Situation, kind: Kind) -> Profile | None:
+    def _profile(self, view: TurnView, kind: Kind) -> Profile | None:
         """A puzzle that code can check is searched, whatever was measured."""
-        return None if situation.recognised or kind == "open" else self._file.kinds.get(kind)
+        return None if view.recognised or kind == "open" else self._file.kinds.get(kind)
 
 
-def _expected(situation: Situation) -> dict[str, float]:
+def _expected(view: TurnView) -> dict[str, float]:
     """Each style's forecast accuracy, best buy first. Empty if the request named its style."""
-    return dict(situation.memo or ())
+    return dict(view.memo or ())
 
 
-def _opinions(profile: Profile, situation: Situation) -> list[Opinion]:
+def _opinions(profile: Profile, view: TurnView) -> list[Opinion]:
     """The answers that stand, or none if one of them is from a style that was not measured."""
-    standing = answered(situation.attempts)
+    standing = answered(view.attempts)
     if any(attempt["style"] not in profile.styles for attempt in standing):
         return []
-    answers, expected = [attempt["answer"] or "" for attempt in standing], _expected(situation)
+    answers, expected = [attempt["answer"] or "" for attempt in standing], _expected(view)
     return [
         profile.opinion(each["style"], number, read_signs(each["text"], answer), expected.get(each["style"]))
         for each, answer, number in zip(standing, answers, answer_numbers(answers), strict=True)

@@ -7,8 +7,8 @@ from langchain.agents.structured_output import AutoStrategy, OutputToolBinding, 
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
 from langgraph_metathinker.answers.fields import read_json_object
-from langgraph_metathinker.calls import Call, Caller, Reply
-from langgraph_metathinker.jobs import Steps
+from langgraph_metathinker.jobs import Routine
+from langgraph_metathinker.llm import Call, Caller, Reply
 from langgraph_metathinker.problem import Problem
 
 MAX_FORMAT_TOKENS = 4096
@@ -28,7 +28,7 @@ class Formatter:
             self.specs = (response_format if is_strategy else ToolStrategy(response_format)).schema_specs
         self.tools = {spec.name: OutputToolBinding.from_schema_spec(spec) for spec in self.specs}
 
-    def run(self, caller: Caller, problem: Problem, reply: AIMessage, style: str) -> Steps[Any]:
+    def run(self, caller: Caller, problem: Problem, reply: AIMessage, style: str) -> Routine[Any]:
         """The structured response, or None with the cause left on the caller."""
         schemas = " or ".join(json.dumps(spec.json_schema) for spec in self.specs)
         messages = [

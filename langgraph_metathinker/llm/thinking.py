@@ -7,8 +7,8 @@ from weakref import WeakValueDictionary
 from langchain_core.messages import AIMessage
 
 from langgraph_metathinker.answers import strip_thinking
-from langgraph_metathinker.calls.replies import Reply
-from langgraph_metathinker.calls.wrappers import settings_of
+from langgraph_metathinker.llm.replies import Reply
+from langgraph_metathinker.llm.wrappers import settings_of
 
 THINKING_ROOM = 16_000
 MIN_ANTHROPIC_BUDGET = 1_024

@@ -1,0 +1,1 @@
+"""Decide each attempt of a turn, and which one wins."""
