@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from langgraph_metathinker.answers import prose
 from langgraph_metathinker.answers.blocks import (
@@ -12,8 +13,9 @@ from langgraph_metathinker.answers.blocks import (
     strip_thinking,
 )
 from langgraph_metathinker.answers.choices import read_choice
+from langgraph_metathinker.answers.confidence import split_confidence
 from langgraph_metathinker.answers.extent import is_list
-from langgraph_metathinker.answers.forms import is_phrase, normalize, unwrap
+from langgraph_metathinker.answers.forms import is_phrase, normalize, same_answer, unwrap
 from langgraph_metathinker.answers.markers import Mark, find_marks
 from langgraph_metathinker.answers.numbers import NUMBER
 
@@ -21,6 +23,33 @@ _NUMERIC_KINDS = ("arithmetic", "math")
 _POINTS_AT_BLOCK = re.compile(
     r"(?:see |as |the |shown |code |query |function |plan )+(?:above|below)\.?", re.I
 )
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An answer in normal form (`value`), and all of it as the model stated it (`stated`)."""
+
+    value: str
+    stated: str
+
+
+def read_answer(
+    reply: str, *, kind: str, choices: Sequence[str] = (), finished: bool = True, question: str = ""
+) -> Answer | None:
+    """The answer in a reply, or None if it has none."""
+    value = find_answer(reply, kind=kind, choices=choices, finished=finished)
+    return None if value is None else Answer(value, value)
+
+
+def is_right(answer: Answer, gold: str, question: str = "") -> bool:
+    """Whether the answer is the gold one."""
+    return same_answer(answer.stated, gold)
+
+
+def asks_or_declines(reply: str) -> bool:
+    """Whether the reply asks the user something, or says that it cannot tell, in place of an answer."""
+    text = split_confidence(strip_thinking(reply))[0]
+    return not find_marks(text) and (text.endswith("?") or prose.is_refusal(text))
 
 
 def find_answer(reply: str, *, kind: str, choices: Sequence[str] = (), finished: bool = True) -> str | None:
@@ -33,7 +62,7 @@ def find_answer(reply: str, *, kind: str, choices: Sequence[str] = (), finished:
     >>> find_answer("5 * 250 = 1250\\nAnswer: $1,250.00", kind="arithmetic")
     '1250'
     """
-    text = strip_thinking(reply)
+    text = split_confidence(strip_thinking(reply))[0]
     if kind == "open" and not choices:
         block = last_fenced_block(text)
         return ((code_of(block) if block else text) or None) if finished else None

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
 
-from langgraph_metathinker.domains.base import Verdict
+from langgraph_metathinker.answers import find_marked
+from langgraph_metathinker.domains.base import Domain, Verdict
 from langgraph_metathinker.jobs import Routine, function_job, together
 from langgraph_metathinker.problem import Problem
 
@@ -26,10 +27,15 @@ class Ruling:
 
 
 def run_checkers(
-    checkers: Sequence[Checker], problem: Problem, answer: str, config: RunnableConfig, seconds: float
+    checkers: Sequence[Checker],
+    problem: Problem,
+    answer: str,
+    config: RunnableConfig,
+    seconds: float,
+    reply: str = "",
 ) -> Routine[Ruling]:
     """One refutation outweighs any confirmation. So does a fault: that checker might have refuted."""
-    jobs = [function_job(_bound(checker, problem, answer, config)) for checker in checkers]
+    jobs = [function_job(_bound(checker, problem, answer, config, reply)) for checker in checkers]
     outcomes = yield together(jobs, max(seconds, MIN_SECONDS))
     verdicts = [outcome for outcome in outcomes if isinstance(outcome, Verdict)]
     faults = [_as_fault(outcome) for outcome in outcomes if not isinstance(outcome, Verdict | None)]
@@ -41,8 +47,20 @@ def run_checkers(
     return Ruling(verdicts[0] if verdicts and not fault else None, fault)
 
 
-def _bound(checker: Checker, problem: Problem, answer: str, config: RunnableConfig) -> Callable[[], Any]:
-    parameters = inspect.signature(checker).parameters
+def supports_answer(
+    text: str, answer: str, problem: Problem, domain: Domain | None = None, start: Any = None
+) -> bool:
+    """Whether a reply's text stands by the answer that was verified, and so may be shown unchanged."""
+    marked = find_marked(text)
+    return domain is None or marked is None or domain.find_answer(start, marked, True) in (answer,)
+
+
+def _bound(
+    checker: Checker, problem: Problem, answer: str, config: RunnableConfig, reply: str
+) -> Callable[[], Any]:
+    parameters = dict(inspect.signature(checker).parameters)
+    if parameters.pop("reply", None):
+        checker = partial(checker, reply=reply)
     if "config" in parameters:
         return partial(checker, problem, answer, config=config)
     required = sum(
