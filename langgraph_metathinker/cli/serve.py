@@ -45,10 +45,10 @@ def serve(
         import uvicorn
 
         from langgraph_metathinker.graph import create_metathinker
-        from langgraph_metathinker.integrations.langserve.app import create_app
-        from langgraph_metathinker.integrations.langserve.keys import KEY_VARIABLE, read_key
+        from langgraph_metathinker.integrations.server.app import create_app
+        from langgraph_metathinker.integrations.server.guard import KEY_VARIABLE, read_key
 
-        # Whatever can be refused is, before a model is loaded.
+        # Check the flags and take the port first, since loading a model can take minutes.
         if not _is_loopback(host) and read_key() is None:
             raise ValueError(f"Listening on {host!r} would let others spend your tokens. Set {KEY_VARIABLE}.")
         budget = Budget(max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds)

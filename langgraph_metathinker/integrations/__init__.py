@@ -1,1 +1,1 @@
-"""Ways into other programs: agent tools, agent middleware, LangServe and LangSmith."""
+"""Ways into other programs: agent tools, agent middleware, HTTP routes and LangSmith."""

@@ -17,8 +17,8 @@ from langserve import RemoteRunnable
 from pydantic import BaseModel
 
 from langgraph_metathinker import Budget, create_metathinker
-from langgraph_metathinker.integrations.langserve import add_metathinker_routes
-from langgraph_metathinker.integrations.langserve.guard import MAX_BATCH_SIZE, MAX_BODY_BYTES
+from langgraph_metathinker.integrations.langserve import MAX_BATCH_SIZE, add_metathinker_routes
+from langgraph_metathinker.integrations.server.guard import MAX_BODY_BYTES
 from tests.fakes import scripted
 from tests.integrations.support import EGGS, PNG, PUZZLE, SKETCH, serving, sketch_or_select, thread
 from tests.mock_provider import KEY, Fail, Hang, MockProvider, wait_until

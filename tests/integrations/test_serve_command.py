@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from langgraph_metathinker import create_metathinker
 from langgraph_metathinker.cli import app
-from langgraph_metathinker.integrations.langserve.app import create_app
+from langgraph_metathinker.integrations.server.app import create_app
 from tests.fakes import scripted
 from tests.integrations.support import EGGS, SKETCH, server_process, serving
 from tests.mock_provider import MockProvider, Say

@@ -7,8 +7,8 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import RedirectResponse
 from langgraph.graph.state import CompiledStateGraph
 
-from langgraph_metathinker.integrations.langserve.keys import read_key, require_key
-from langgraph_metathinker.integrations.langserve.routes import add_metathinker_routes
+from langgraph_metathinker.integrations.langserve import add_metathinker_routes
+from langgraph_metathinker.integrations.server.guard import read_key, require_key
 
 
 def create_app(graph: CompiledStateGraph[Any, Any, Any, Any], host: str) -> FastAPI:
@@ -18,9 +18,9 @@ def create_app(graph: CompiledStateGraph[Any, Any, Any, Any], host: str) -> Fast
     async def check_key(request: Request) -> None:
         require_key(request, key)
 
-    # FastAPI's own pages skip dependencies, and so the key.
+    # FastAPI's documentation pages are off, since they skip dependencies and would not ask for the key.
     app = FastAPI(title=graph.get_name(), dependencies=[Depends(check_key)], openapi_url=None)
-    if key is None:  # or a web page could reach the server by pointing its own name at loopback
+    if key is None:  # otherwise a web page could reach the server by pointing its own name at loopback
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=[host, "localhost", "127.0.0.1", "[::1]"])
     add_metathinker_routes(app, graph)
 

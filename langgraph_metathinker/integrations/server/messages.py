@@ -1,4 +1,4 @@
-"""Read a client's messages. None may make a provider or this server fetch a URL or open a file."""
+"""Read a client's messages. Images must be inline, so that no message makes us fetch a URL or open a file."""
 
 import re
 from base64 import b64decode
