@@ -24,7 +24,7 @@ from benchmarks.fuzz.answers import (
 from benchmarks.fuzz.noise import NOISE
 from benchmarks.fuzz.steering import fuzz_choices, fuzz_scores, fuzz_selection, fuzz_style, scores_in
 from langgraph_metathinker.domains.game24 import verify
-from langgraph_metathinker.domains.game24.domain import State
+from langgraph_metathinker.domains.game24.domain import Position
 from langgraph_metathinker.problem import split_choices
 from langgraph_metathinker.selection.prompted import read_selection, read_style
 
@@ -42,7 +42,7 @@ TARGETS = {
     "expressions": Target(fuzz_expression, lambda text: verify(text, [3, 3, 8, 8])),
     "answers": Target(fuzz_answer, read_every_way),
     "questions": Target(fuzz_question, GAME.recognize),
-    "moves": Target(fuzz_move, partial(GAME.play, State(numbers=[3, 3, 8, 8], target=24))),
+    "moves": Target(fuzz_move, partial(GAME.play, Position(numbers=[3, 3, 8, 8], target=24))),
     "choices": Target(fuzz_choices, split_choices),
     "selections": Target(fuzz_selection, lambda text: read_selection(text, ["cot"])),
     "styles": Target(fuzz_style, lambda text: read_style(text, (), 10)),

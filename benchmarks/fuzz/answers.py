@@ -12,7 +12,7 @@ from random import Random
 from benchmarks.fuzz.noise import garble, noise
 from langgraph_metathinker.answers import find_answer, normalize, same_answer
 from langgraph_metathinker.domains.game24 import Game24, verify
-from langgraph_metathinker.domains.game24.domain import State
+from langgraph_metathinker.domains.game24.domain import Position
 
 GAME = Game24()
 KINDS = ("arithmetic", "math", "commonsense", "logic", "puzzle", "open")
@@ -85,7 +85,7 @@ def fuzz_expression(rng: Random) -> bool:
     garbled = garble(rng, written)
     verdict = verify(garbled, hand, target)
     assert verdict.ok or verdict.reason, garbled
-    found = GAME.find_answer(State(numbers=hand, target=target), f"Answer: {garbled}", True)
+    found = GAME.find_answer(Position(numbers=hand, target=target), f"Answer: {garbled}", True)
     if found and verify(found, hand, target).ok:
         assert solves(found, hand, target), (garbled, found)
     return ok
@@ -128,7 +128,7 @@ def fuzz_question(rng: Random) -> bool:
 def fuzz_move(rng: Random) -> bool:
     """Each move keeps the dealt numbers and shortens the hand by one, and a win is a real one."""
     hand, target = deal(rng), rng.randint(0, 24)
-    state, played = State(numbers=hand, target=target), False
+    state, played = Position(numbers=hand, target=target), False
     values = list(map(Fraction, hand))
     while len(values) > 1:
         a, b = (rng.choice((str(each), f"({each})", f"{float(each):.2f}")) for each in rng.sample(values, 2))
@@ -148,4 +148,4 @@ def fuzz_move(rng: Random) -> bool:
 def read_every_way(reply: str) -> None:
     for kind, choices in (("arithmetic", ()), ("logic", ()), ("logic", CHOICES), ("open", ())):
         same_answer(find_answer(reply, kind=kind, choices=choices) or "", reply)
-    GAME.find_answer(State(numbers=[3, 3, 8, 8], target=24), reply, True)
+    GAME.find_answer(Position(numbers=[3, 3, 8, 8], target=24), reply, True)

@@ -3,12 +3,15 @@
 Nothing here executes a model's text, and the time taken grows in line with its length.
 """
 
-from langgraph_metathinker.answers.blocks import strip_thinking
-from langgraph_metathinker.answers.confidence import split_confidence
-from langgraph_metathinker.answers.fields import read_fields, read_json_object
-from langgraph_metathinker.answers.find import Answer, asks_or_declines, find_answer, is_right, read_answer
-from langgraph_metathinker.answers.forms import normalize, same_answer
+from langgraph_metathinker.answers.compare import normalize, same_answer
 from langgraph_metathinker.answers.markers import find_marked
+from langgraph_metathinker.answers.reader import Answer, asks_or_declines, find_answer, is_right, read_answer
+from langgraph_metathinker.answers.replies import (
+    read_fields,
+    read_json_object,
+    split_confidence,
+    strip_thinking,
+)
 
 __all__ = [
     "Answer",

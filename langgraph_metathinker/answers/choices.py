@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from langgraph_metathinker.answers.forms import MAX_PHRASE, plain_text, same_answer, unwrap
+from langgraph_metathinker.answers.compare import MAX_PHRASE, plain_text, same_answer, unwrap
 
 # "A" and "I" are also words, so they need more than a space after them.
 _LEADING_LETTER = re.compile(

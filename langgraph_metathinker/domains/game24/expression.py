@@ -1,13 +1,57 @@
-"""Parse an expression without executing it, and say whether it solves a puzzle."""
+"""Parse an arithmetic expression without executing it, and say whether it solves a puzzle."""
 
+import operator
 import re
 import unicodedata
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
 
-from langgraph_metathinker.answers.latex import plain_math
+from langgraph_metathinker.answers.notation import plain_math
 from langgraph_metathinker.domains.base import Verdict
-from langgraph_metathinker.domains.game24.terms import Term
+
+_SUM, _PRODUCT, _ATOM = range(3)
+_OPERATIONS = {
+    "+": (operator.add, _SUM),
+    "-": (operator.sub, _SUM),
+    "*": (operator.mul, _PRODUCT),
+    "/": (operator.truediv, _PRODUCT),
+}
+
+
+class Term(NamedTuple):
+    value: Fraction
+    text: str
+    numbers: tuple[int, ...]
+    precedence: int = _ATOM
+
+    @classmethod
+    def of(cls, number: int) -> "Term":
+        return cls(Fraction(number), str(number), (number,))
+
+    def combine(self, sign: str, other: "Term") -> "Term":
+        """Raises ZeroDivisionError."""
+        operation, precedence = _OPERATIONS[sign]
+        text = f"{self._binding(precedence)} {sign} {other._binding(precedence + 1)}"
+        return Term(operation(self.value, other.value), text, self.numbers + other.numbers, precedence)
+
+    def negate(self) -> "Term":
+        return Term(-self.value, f"-{self._binding(_ATOM)}", self.numbers, _SUM)
+
+    def _binding(self, precedence: int) -> str:
+        """The text, in brackets unless it holds together at least this tightly."""
+        return self.text if self.precedence >= precedence else f"({self.text})"
+
+
+def operations(a: Term, b: Term) -> Iterator[tuple[Term, str, Term]]:
+    """The six ways to combine two terms, less any that divide by zero."""
+    yield from ((a, "+", b), (a, "*", b), (a, "-", b), (b, "-", a))
+    if b.value:
+        yield a, "/", b
+    if a.value:
+        yield b, "/", a
+
 
 MAX_LENGTH = 500
 MAX_NESTING = 30

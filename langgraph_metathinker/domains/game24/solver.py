@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import combinations
 
-from langgraph_metathinker.domains.game24.terms import Term, operations
+from langgraph_metathinker.domains.game24.expression import Term, operations
 
 Hand = tuple[int, ...]
 

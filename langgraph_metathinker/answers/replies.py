@@ -1,6 +1,9 @@
-"""The parts of a reply that are not prose: thinking blocks, fenced blocks and bare code."""
+"""Take a reply apart: its thinking, its code blocks, its Confidence line and its named fields."""
 
+import json
 import re
+from collections.abc import Sequence
+from typing import Any
 
 THINKING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning|scratchpad)>", re.IGNORECASE)
 
@@ -67,3 +70,50 @@ def last_fenced_block(text: str) -> re.Match[str] | None:
 
 def looks_like_code(text: str) -> bool:
     return _CODE.search(text) is not None
+
+
+_LINE = re.compile(r"[\s*]*\bconfidence\**:[ *]*(\d{1,3}(?:\.\d+)?) ?(%|/100)?[*.\s]*\Z", re.IGNORECASE)
+
+
+def split_confidence(text: str) -> tuple[str, float | None]:
+    """The text without its closing Confidence line, and the confidence from 0 to 1."""
+    line = _LINE.search(text, max(0, len(text) - 200))
+    if line is None:
+        return text, None
+    number = float(line[1])
+    value = number if "." in line[1] and number <= 1 and not line[2] else number / 100
+    return text[: line.start()], value if value <= 1 else None
+
+
+MAX_REPLY = 20_000
+MAX_VALUE = 300
+MAX_OPENINGS = 20
+
+
+def read_json_object(reply: str) -> dict[str, Any] | None:
+    """The first JSON object in a reply, fenced or not."""
+    text = strip_thinking(reply)
+    start = -1
+    for _ in range(MAX_OPENINGS):
+        if (start := text.find("{", start + 1)) < 0:
+            break
+        try:
+            found: dict[str, Any] = json.JSONDecoder(strict=False).raw_decode(text, start)[0]
+            json.dumps(found, ensure_ascii=False).encode()  # "\ud800" is JSON, but could not be sent on
+        except (ValueError, RecursionError):
+            continue
+        return found
+    return None
+
+
+def read_fields(reply: str, names: Sequence[str]) -> dict[str, str]:
+    """The first value of each name that the reply gives, whatever its case and emphasis."""
+    text = strip_thinking(reply)[:MAX_REPLY]
+    stored = {key.lower(): value for key, value in (read_json_object(text) or {}).items()}
+    fields = {name: stored[name][:MAX_VALUE] for name in names if isinstance(stored.get(name), str)}
+    label = rf"""\b({"|".join(names)})[*_"']{{0,3}} ?[:=：]"""
+    parts = re.split(label, text, flags=re.IGNORECASE)
+    for name, rest in zip(parts[1::2], parts[2::2], strict=True):
+        if value := rest.lstrip("*_ \t\r\n").partition("\n")[0][:MAX_VALUE].strip("*_`\"',;| \t\r"):
+            fields.setdefault(name.lower(), value)
+    return fields

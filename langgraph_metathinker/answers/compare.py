@@ -1,11 +1,10 @@
-"""An answer's normal form, and whether two answers are the same."""
+"""Put an answer in normal form, and say whether two answers are the same."""
 
 import re
 from fractions import Fraction
 
-from langgraph_metathinker.answers.blocks import looks_like_code
-from langgraph_metathinker.answers.latex import has_latex, plain_math
-from langgraph_metathinker.answers.numbers import read_number
+from langgraph_metathinker.answers.notation import has_latex, plain_math, read_number
+from langgraph_metathinker.answers.replies import looks_like_code
 
 # Anything longer is code or a plan, which must not be touched. This also bounds the work done here.
 MAX_PHRASE = 500
