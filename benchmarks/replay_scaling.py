@@ -15,14 +15,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from langgraph_metathinker.evaluation.collected import recorded_styles
-from langgraph_metathinker.evaluation.conditions import Conditions
 from langgraph_metathinker.evaluation.datasets import load_recordings
 from langgraph_metathinker.evaluation.experiment import replay_experiment
 from langgraph_metathinker.evaluation.files import Row, json_lines
-from langgraph_metathinker.evaluation.policies import read_policy
+from langgraph_metathinker.evaluation.policies import Conditions, read_policy
 from langgraph_metathinker.evaluation.report.comparison import compare
 from langgraph_metathinker.evaluation.report.page import write_page
-from langgraph_metathinker.evaluation.workers import Pace
+from langgraph_metathinker.evaluation.workers import RunLimits
 
 
 def measure(rows: list[Row], size: int, policy: str, folder: Path) -> dict[str, float]:
@@ -42,9 +41,9 @@ def measure(rows: list[Row], size: int, policy: str, folder: Path) -> dict[str, 
     lap("read")
     policies = [read_policy(policy, recorded_styles(recordings["data"]))]
     experiment = replay_experiment(recordings, policies, Conditions())
-    experiment.run(run, Pace())
+    experiment.run(run, RunLimits())
     lap(f"{policy}, baseline and oracle")
-    experiment.run(run, Pace())
+    experiment.run(run, RunLimits())
     lap("resume")
     write_page(compare([run]), folder / "report.html")
     lap("report")

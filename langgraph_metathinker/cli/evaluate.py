@@ -31,7 +31,7 @@ from langgraph_metathinker.cli.running import (
     default_path,
     end,
     listed,
-    paced,
+    with_progress,
 )
 from langgraph_metathinker.cli.tables import print_labels, print_summaries
 from langgraph_metathinker.styles import DEFAULT_STYLES
@@ -72,10 +72,9 @@ def evaluate(
     """Measure each policy's accuracy and cost. Run the same command again to resume."""
     with faults_in_one_line():
         from langgraph_metathinker.evaluation.collected import recorded_styles
-        from langgraph_metathinker.evaluation.conditions import Conditions
         from langgraph_metathinker.evaluation.datasets import load_datasets, load_recordings
         from langgraph_metathinker.evaluation.experiment import live_experiment, replay_experiment
-        from langgraph_metathinker.evaluation.policies import read_policy
+        from langgraph_metathinker.evaluation.policies import Conditions, read_policy
         from langgraph_metathinker.evaluation.results import BASELINE, ORACLE
         from langgraph_metathinker.evaluation.summary import summarize
 
@@ -96,14 +95,14 @@ def evaluate(
         path = out or default_path("replay" if replay else "eval", experiment.settings)
         if replay and not out:  # a replay is free, so it shows what the code does now
             path.unlink(missing_ok=True)
-        with paced(path, name, concurrency, max_total_tokens) as pace:
-            results, tally = experiment.run(path, pace)
+        with with_progress(path, name, concurrency, max_total_tokens) as limits:
+            results, status = experiment.run(path, limits)
         if as_json:
             print_json(summarize(results))
         elif results:
             several = len({result["dataset"] for result in results}) > 1
             print_summaries(summarize(results) + (summarize(results, pooled=True) if several else []))
-        end(tally)
+        end(status)
 
 
 @commands.command()
@@ -132,8 +131,8 @@ def collect(
     """Record every style's reply to every question, for `eval --replay`, `fit` and `sft`."""
     with faults_in_one_line():
         from langgraph_metathinker.evaluation.collect import Collection, summarize_styles
-        from langgraph_metathinker.evaluation.conditions import Conditions
         from langgraph_metathinker.evaluation.datasets import load_datasets
+        from langgraph_metathinker.evaluation.policies import Conditions
 
         budget = Budget(max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds)
         name, offer = model_name(model), styles_on_offer(styles_file)
@@ -147,13 +146,13 @@ def collect(
         collection = Collection(load_datasets(data), styles, conditions)
 
         path = out or default_path("collect", collection.settings)
-        with paced(path, name, concurrency, max_total_tokens) as pace:
-            rows, tally = collection.run(path, pace)
+        with with_progress(path, name, concurrency, max_total_tokens) as limits:
+            rows, status = collection.run(path, limits)
         if as_json:
             print_json(summarize_styles(rows, accuracy_weight))
         elif rows:
             print_labels(summarize_styles(rows, accuracy_weight))
-        end(tally)
+        end(status)
 
 
 @commands.command()

@@ -11,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from langgraph_metathinker.cli.common import err
 from langgraph_metathinker.evaluation.journal import digest
-from langgraph_metathinker.evaluation.workers import Pace, Tally
+from langgraph_metathinker.evaluation.workers import RunLimits, RunStatus
 
 INTERRUPTED = 130
 CONCURRENCY = 4
@@ -50,9 +50,9 @@ def default_path(prefix: str, settings: dict[str, Any]) -> Path:
 
 
 @contextmanager
-def paced(
+def with_progress(
     path: Path, model: str | None, concurrency: int | None, max_total_tokens: int | None
-) -> Iterator[Pace]:
+) -> Iterator[RunLimits]:
     err.print(f"Results go to {path}", soft_wrap=True)
     # A local model answers one call at a time, and waiting for it would count against --max-seconds.
     concurrency = concurrency or (CONCURRENCY if model and not model.startswith("local:") else 1)
@@ -63,7 +63,7 @@ def paced(
     try:
         with bar:
             task = bar.add_task("", total=None)
-            yield Pace(
+            yield RunLimits(
                 concurrency,
                 max_total_tokens or inf,
                 lambda done, total: bar.update(task, completed=done, total=total),
@@ -73,13 +73,13 @@ def paced(
         raise typer.Exit(INTERRUPTED) from None
 
 
-def end(tally: Tally) -> None:
+def end(status: RunStatus) -> None:
     """Say what is left undone, and raise the last fault if there was one."""
-    state = f"{tally.done:,} of {tally.total:,} are done"
-    if tally.fault:
-        note = f"{state}; {tally.faults:,} met a fault and are not scored. Run the same command to retry."
+    state = f"{status.done:,} of {status.total:,} are done"
+    if status.fault:
+        note = f"{state}; {status.faults:,} met a fault and are not scored. Run the same command to retry."
         err.print(note, style="yellow", soft_wrap=True)
-        raise tally.fault
-    if tally.done < tally.total:
-        note = f"Stopped at {tally.tokens:,} tokens: {state}. Raise --max-total-tokens to go on."
+        raise status.fault
+    if status.done < status.total:
+        note = f"Stopped at {status.tokens:,} tokens: {state}. Raise --max-total-tokens to go on."
         err.print(note, style="yellow", soft_wrap=True)

@@ -6,26 +6,20 @@ from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import TypedDict
 
 from langgraph_metathinker.evaluation.collected import Collected, read_collected, recorded_styles
-from langgraph_metathinker.evaluation.conditions import Asker, Conditions
 from langgraph_metathinker.evaluation.files import Row
 from langgraph_metathinker.evaluation.journal import Journal, digest
-from langgraph_metathinker.evaluation.policies import Policy
+from langgraph_metathinker.evaluation.policies import Conditions, LivePolicy, PolicySpec
 from langgraph_metathinker.evaluation.questions import Question
-from langgraph_metathinker.evaluation.statistics import proportion
-from langgraph_metathinker.evaluation.workers import Pace, Tally, work_through
+from langgraph_metathinker.evaluation.statistics import Accuracy, accuracy_summary
+from langgraph_metathinker.evaluation.workers import RunLimits, RunStatus, run_jobs
 from langgraph_metathinker.results import Reasoning
 
 
-class StyleSummary(TypedDict):
+class StyleSummary(Accuracy):
     dataset: str
     style: str
-    n: int
-    accuracy: float
-    accuracy_low: float
-    accuracy_high: float
     output_tokens: float
     estimated: bool
     labels: int
@@ -47,7 +41,7 @@ class Collection:
         }
         self.settings = {**conditions.settings(), "datasets": contents, "styles": list(styles)}
 
-    def run(self, path: Path, pace: Pace) -> tuple[list[Collected], Tally]:
+    def run(self, path: Path, limits: RunLimits) -> tuple[list[Collected], RunStatus]:
         """Collect the questions that the file lacks, and return all that it has."""
         journal = Journal(path, "collect", self.settings)
         stored = [] if journal.is_empty else read_collected(path)
@@ -56,14 +50,14 @@ class Collection:
         spent = sum(
             (each.input_tokens or 0) + each.output_tokens for row in stored for each in row.responses.values()
         )
-        tally = Tally(len(self._wanted), len(self._wanted) - len(pending), spent)
+        status = RunStatus(len(self._wanted), len(self._wanted) - len(pending), spent)
         if not pending:
-            return stored, tally
-        askers = {style: Asker(Policy(style, style=style), self._conditions) for style in self._styles}
+            return stored, status
+        live = {style: LivePolicy(PolicySpec(style, style=style), self._conditions) for style in self._styles}
 
         async def collect(dataset: str, question: Question) -> int:
             responses = {
-                style: _response(question, await asker.ask(question)) for style, asker in askers.items()
+                style: _response(question, await policy.ask(question)) for style, policy in live.items()
             }
             # Every line is stamped, so that every line is a question, and files can be joined.
             journal.append(
@@ -81,8 +75,8 @@ class Collection:
             return sum(each["input_tokens"] + each["output_tokens"] for each in responses.values())
 
         journal.prepare()
-        work_through([partial(collect, *each) for each in pending], tally, pace)
-        return [] if journal.is_empty else read_collected(path), tally
+        run_jobs([partial(collect, *each) for each in pending], status, limits)
+        return [] if journal.is_empty else read_collected(path), status
 
 
 def summarize_styles(rows: Sequence[Collected], accuracy_weight: float) -> list[StyleSummary]:
@@ -94,15 +88,11 @@ def summarize_styles(rows: Sequence[Collected], accuracy_weight: float) -> list[
         labels = Counter(row.label(accuracy_weight) for row in group)
         for style in recorded_styles(group):
             responses = [row.responses[style] for row in group]
-            accuracy = proportion([response.correct for response in responses])
             summaries.append(
                 StyleSummary(
                     dataset=dataset,
                     style=style,
-                    n=len(group),
-                    accuracy=accuracy.value,
-                    accuracy_low=accuracy.low,
-                    accuracy_high=accuracy.high,
+                    **accuracy_summary([response.correct for response in responses]),
                     output_tokens=fmean(response.output_tokens for response in responses),
                     estimated=any(response.estimated for response in responses),
                     labels=labels[style],

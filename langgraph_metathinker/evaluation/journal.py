@@ -12,12 +12,12 @@ Format = Literal["run", "collect"]
 
 
 def digest(value: Any) -> str:
-    """Stands for something too large for the settings, such as a data set."""
+    """A short hash, which stands in the settings for something large, such as a data set."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 class Journal:
-    """Opening one only reads. Its first line must have the keys of `stamp`, and the same settings."""
+    """A run or collect file. Creating this writes nothing, and refuses a file with other settings."""
 
     def __init__(self, path: Path, format: Format, settings: Row) -> None:
         self.path = path
@@ -32,7 +32,7 @@ class Journal:
             raise ValueError(f"{path} is not a {format} file. Give another --out.")
 
     def prepare(self) -> None:
-        """Fail before any token is spent if the file cannot be written, and mend what a kill left."""
+        """Fail before any token is spent if the file cannot be written, and drop a half-written last line."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a+b") as file:
             file.seek(0)

@@ -12,7 +12,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 
 from langgraph_metathinker.budget import Budget, Usage
 from langgraph_metathinker.evaluation.collected import Collected, Response, recorded_styles
-from langgraph_metathinker.evaluation.policies import Policy
+from langgraph_metathinker.evaluation.policies import PolicySpec
 from langgraph_metathinker.evaluation.results import BASELINE, Result, graded
 from langgraph_metathinker.llm.replies import TOKENS_PER_MESSAGE
 from langgraph_metathinker.llm.tokens import count_tokens
@@ -72,13 +72,13 @@ class RecordedModel(BaseChatModel):
 BASELINE_PROMPT_TOKENS = 40
 
 
-def replay(rows: Sequence[Collected], policy: Policy) -> list[Result]:
+def replay(rows: Sequence[Collected], policy: PolicySpec) -> list[Result]:
     """One result a row, as in a run file.
 
     Example:
         rows = read_collected(Path("styles.jsonl"))
-        replay(rows, Policy("cot", style="cot"))
-        replay(rows, Policy("router", Router(Path("router.json")), "high"))
+        replay(rows, PolicySpec("cot", style="cot"))
+        replay(rows, PolicySpec("router", Router(Path("router.json")), "high"))
     """
     player = Player(policy, recorded_styles(rows))
     return [player.play(row) for row in rows]
@@ -89,7 +89,7 @@ class Player:
 
     def __init__(
         self,
-        policy: Policy,
+        policy: PolicySpec,
         recorded: Sequence[str],
         own: Sequence[Style] = (),
         budget: Budget | None = None,
@@ -121,7 +121,7 @@ class Player:
 
 
 def baseline(row: Collected) -> Result:
-    """The recorded `cot` reply, charged for the question and a 40-token prompt: life without this package."""
+    """The recorded `cot` reply, charged for the question and a 40-token prompt, as without this package."""
     response, question = row.responses["cot"], row.question
     usage = Usage(
         calls=1,

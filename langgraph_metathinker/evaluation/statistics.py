@@ -5,6 +5,8 @@ from math import sqrt
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
+from typing_extensions import TypedDict
+
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -20,8 +22,23 @@ class Bin(NamedTuple):
     accuracy: Estimate
 
 
-def proportion(outcomes: Sequence[bool]) -> Estimate:
-    """With Wilson's interval, which holds for few questions and near 0 or 1."""
+class Accuracy(TypedDict):
+    """The accuracy on `n` questions, from 0 to 1, with its interval. Every table's rows extend this."""
+
+    n: int
+    accuracy: float
+    accuracy_low: float
+    accuracy_high: float
+
+
+def accuracy_summary(outcomes: Sequence[float]) -> Accuracy:
+    """Summarize one outcome for each question: right or wrong, or a score from 0 to 1."""
+    accuracy, low, high = proportion(outcomes)
+    return Accuracy(n=len(outcomes), accuracy=accuracy, accuracy_low=low, accuracy_high=high)
+
+
+def proportion(outcomes: Sequence[float]) -> Estimate:
+    """The mean, with Wilson's interval, which holds for few questions and near 0 or 1."""
     n, share = len(outcomes), fmean(outcomes)
     shrink = 1 + _Z**2 / n
     centre = (share + _Z**2 / (2 * n)) / shrink
@@ -29,13 +46,13 @@ def proportion(outcomes: Sequence[bool]) -> Estimate:
     return Estimate(share, max(0, min(share, centre - reach)), min(1, max(share, centre + reach)))
 
 
-def paired_difference(ours: Sequence[bool], theirs: Sequence[bool]) -> Estimate:
+def paired_difference(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
     """The gain in accuracy on the same questions.
 
-    The interval is Bonett and Price's: one win and one loss are added, so it never has no width.
+    The interval is Bonett and Price's: it adds one win and one loss, so its width is never zero.
     """
-    pairs = list(zip(ours, theirs, strict=True))
-    wins, losses, n = sum(a and not b for a, b in pairs), sum(b and not a for a, b in pairs), len(pairs)
+    gains = [float(a) - float(b) for a, b in zip(ours, theirs, strict=True)]
+    wins, losses, n = sum(max(gain, 0) for gain in gains), sum(max(-gain, 0) for gain in gains), len(gains)
     won, lost = (wins + 1) / (n + 2), (losses + 1) / (n + 2)
     reach = _Z * sqrt((won + lost - (won - lost) ** 2) / (n + 2))
     return Estimate((wins - losses) / n, max(-1, won - lost - reach), min(1, won - lost + reach))

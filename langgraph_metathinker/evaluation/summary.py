@@ -1,4 +1,4 @@
-"""Results in, one row of figures for each data set and policy out."""
+"""Summarize results as one row of figures for each data set and policy."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ from typing_extensions import TypedDict
 from langgraph_metathinker.budget import priced_tokens
 from langgraph_metathinker.evaluation.results import BASELINE, Result, bare_name
 from langgraph_metathinker.evaluation.statistics import (
+    Accuracy,
+    accuracy_summary,
     expected_calibration_error,
     paired_difference,
-    proportion,
 )
 
 ALL = "all"
@@ -24,16 +25,12 @@ class Difference(TypedDict):
     high: float
 
 
-class Summary(TypedDict):
+class Summary(Accuracy):
     """Rates run from 0 to 1. Costs are means for a question."""
 
     dataset: str
     policy: str
     effort: str
-    n: int
-    accuracy: float
-    accuracy_low: float
-    accuracy_high: float
     input_tokens: float
     output_tokens: float
     priced_tokens: float
@@ -75,7 +72,7 @@ def confidences(results: Sequence[Result]) -> tuple[list[float], list[bool]]:
 
 
 def _cot_results(policies: dict[str, list[Result]]) -> list[Result]:
-    """The baseline has the same replies, so it can stand in."""
+    """The results of `cot`, or else of a replay's baseline, which has the same replies."""
     return next(
         (policies[name] for wanted in ("cot", BASELINE) for name in policies if bare_name(name) == wanted), []
     )
@@ -84,17 +81,13 @@ def _cot_results(policies: dict[str, list[Result]]) -> list[Result]:
 def _summary(dataset: str, results: list[Result], cot: list[Result]) -> Summary:
     reasonings = [result["reasoning"] for result in results]
     usages = [reasoning["usage"] for reasoning in reasonings]
-    accuracy = proportion([result["correct"] for result in results])
     read, written = fmean(u["input_tokens"] for u in usages), fmean(u["output_tokens"] for u in usages)
     said, right = confidences(results)
     return Summary(
         dataset=dataset,
         policy=results[0]["policy"],
         effort=results[0]["effort"],
-        n=len(results),
-        accuracy=accuracy.value,
-        accuracy_low=accuracy.low,
-        accuracy_high=accuracy.high,
+        **accuracy_summary([result["correct"] for result in results]),
         input_tokens=read,
         output_tokens=written,
         priced_tokens=priced_tokens(read, written),

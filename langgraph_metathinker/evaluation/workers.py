@@ -11,7 +11,7 @@ _REFUSALS = (400, 413, 422)
 
 
 @dataclass(frozen=True)
-class Pace:
+class RunLimits:
     concurrency: int = 1
     max_total_tokens: float = inf
     """No job starts once this is spent. Those under way are finished."""
@@ -19,7 +19,7 @@ class Pace:
 
 
 @dataclass
-class Tally:
+class RunStatus:
     total: int
     done: int = 0
     tokens: int = 0
@@ -28,27 +28,27 @@ class Tally:
     """The last one."""
 
 
-def work_through(jobs: Sequence[Callable[[], Awaitable[int]]], tally: Tally, pace: Pace) -> None:
+def run_jobs(jobs: Sequence[Callable[[], Awaitable[int]]], status: RunStatus, limits: RunLimits) -> None:
     """A job stores its own result and returns the tokens it spent. One that raises is left undone."""
     waiting, faults_in_a_row = iter(jobs), 0
 
     async def work() -> None:
         nonlocal faults_in_a_row
         for job in waiting:
-            if tally.tokens >= pace.max_total_tokens or faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
+            if status.tokens >= limits.max_total_tokens or faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
                 return
             try:
                 tokens = await job()
             except Exception as error:
-                tally.faults, tally.fault = tally.faults + 1, error
+                status.faults, status.fault = status.faults + 1, error
                 faults_in_a_row += getattr(error, "status_code", None) not in _REFUSALS
             else:
-                tally.done, tally.tokens, faults_in_a_row = tally.done + 1, tally.tokens + tokens, 0
-                pace.on_progress(tally.done, tally.total)
+                status.done, status.tokens, faults_in_a_row = status.done + 1, status.tokens + tokens, 0
+                limits.on_progress(status.done, status.total)
             await asyncio.sleep(0)  # a replayed job never waits, and Ctrl-C acts only at a wait
 
     async def work_together() -> None:
-        await asyncio.gather(*(work() for _ in range(min(pace.concurrency, len(jobs)))))
+        await asyncio.gather(*(work() for _ in range(min(limits.concurrency, len(jobs)))))
 
-    pace.on_progress(tally.done, tally.total)
+    limits.on_progress(status.done, status.total)
     asyncio.run(work_together())

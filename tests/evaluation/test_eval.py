@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from langgraph_metathinker.evaluation.run_file import read_run
+from langgraph_metathinker.evaluation.results import read_run
 from tests.evaluation.support import STORED, adder, apples_in, command, rows_of, sums, write_rows
 from tests.mock_provider import KEY, Fail, Hang, MockProvider, wait_until
 

@@ -6,9 +6,9 @@ import pytest
 from pytest import approx
 
 from langgraph_metathinker.evaluation.collected import read_collected
-from langgraph_metathinker.evaluation.policies import Policy
+from langgraph_metathinker.evaluation.policies import PolicySpec
 from langgraph_metathinker.evaluation.replay import replay
-from langgraph_metathinker.evaluation.run_file import read_run
+from langgraph_metathinker.evaluation.results import read_run
 from tests.evaluation.support import STORED, command, rows_of, sums, write_rows
 from tests.shared import DATA, needs_data
 
@@ -53,7 +53,7 @@ def test_the_command_adds_the_baseline_and_the_oracle(path):
 
 
 def test_the_graph_escalates_among_recorded_styles_only(path):
-    results = replay(read_collected(path), Policy("mine", lambda problem: "sot", "high"))
+    results = replay(read_collected(path), PolicySpec("mine", lambda problem: "sot", "high"))
     tried = [[attempt["style"] for attempt in result["reasoning"]["attempts"]] for result in results]
     assert tried == [["sot", "cot"], ["sot", "cot", "cod"], ["sot", "cot", "cod"]]
     assert [result["reasoning"]["answer"] for result in results] == ["2", "3", "9"]
@@ -62,7 +62,8 @@ def test_the_graph_escalates_among_recorded_styles_only(path):
 def test_a_selector_call_is_charged_and_falls_back(path):
     rows = read_collected(path)[:1]
     prompted, named = (
-        replay(rows, each)[0]["reasoning"] for each in (Policy("p", "prompted"), Policy("s", style="sot"))
+        replay(rows, each)[0]["reasoning"]
+        for each in (PolicySpec("p", "prompted"), PolicySpec("s", style="sot"))
     )
     assert (prompted["style"], prompted["usage"]["calls"]) == ("sot", 2)
     assert prompted["usage"]["output_tokens"] > named["usage"]["output_tokens"]
@@ -140,5 +141,5 @@ def test_recorded_replies_give_the_reference_figures():
 @pytest.mark.parametrize("name", ["styles-gsm8k", "styles-commonsenseqa", "styles3-game24"])
 def test_the_graph_and_the_reader_grade_alike(name):
     rows = read_collected(DATA / "recorded" / f"{name}.jsonl")[:60]
-    results = replay(rows, Policy("tot_prompt", style="tot_prompt"))
+    results = replay(rows, PolicySpec("tot_prompt", style="tot_prompt"))
     assert [result["correct"] for result in results] == [row.responses["tot_prompt"].correct for row in rows]
