@@ -6,8 +6,7 @@ from tokenizers import Tokenizer
 
 from langgraph_metathinker import Search, Style, create_metathinker
 from langgraph_metathinker.answers import find_marked
-from langgraph_metathinker.styles import BUILT_IN
-from langgraph_metathinker.styles.files import load_styles
+from langgraph_metathinker.styles import BUILT_IN, load_styles
 from tests.fakes import scripted
 
 STORED = Path(__file__).with_name("stored") / "styles-v1.toml"

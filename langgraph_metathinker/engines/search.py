@@ -1,4 +1,8 @@
-"""The search engine: propose and evaluate in turn, then conclude. A batch of calls is one saved step."""
+"""The search engine, which runs every style that has a `search`.
+
+It alternates between `propose`, which asks for the next moves, and `evaluate`, which scores them, and ends in
+`conclude`. Each node makes one batch of calls, so a crash loses one batch at most.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +17,14 @@ from typing_extensions import TypedDict
 from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
 from langgraph_metathinker.engines import tree as trees
 from langgraph_metathinker.engines.linear import MAX_REPLY_TOKENS, read_answer
-from langgraph_metathinker.engines.spaces import States, Thoughts, read_lines, read_scores, space_of
+from langgraph_metathinker.engines.spaces import (
+    DomainSpace,
+    Space,
+    ThoughtSpace,
+    read_lines,
+    read_scores,
+    space_of,
+)
 from langgraph_metathinker.engines.task import current_task, new_attempt
 from langgraph_metathinker.engines.tree import Tree
 from langgraph_metathinker.jobs import Node, OutOfTime, Routine, function_job, together
@@ -22,8 +33,8 @@ from langgraph_metathinker.results import SOLVER, Attempt, SearchStepped, TreeNo
 from langgraph_metathinker.state import Turn, charged, describe
 from langgraph_metathinker.vocabulary import Outcome
 
-STATES_PER_EVALUATION = 20
-TOKENS_KEPT_TO_CONCLUDE = 300
+NODES_PER_EVALUATION = 20
+TOKENS_RESERVED_TO_CONCLUDE = 300
 
 
 class SearchState(TypedDict, total=False):
@@ -33,6 +44,7 @@ class SearchState(TypedDict, total=False):
 
 
 def create_search() -> CompiledStateGraph[Any, Any, Any, Any]:
+    """Build the subgraph. It takes a turn, and returns it with the search's attempt added."""
     graph = StateGraph(SearchState)
     graph.add_node("propose", Node(propose), destinations=("propose", "evaluate", "conclude"))
     graph.add_node("evaluate", Node(evaluate), destinations=("propose", "conclude"))
@@ -42,50 +54,55 @@ def create_search() -> CompiledStateGraph[Any, Any, Any, Any]:
 
 
 def propose(state: SearchState, config: RunnableConfig) -> Routine[Command[str]]:
+    """Ask for the moves from each node of the frontier, and add them to the tree."""
     task, turn = current_task(), state["turn"]
     space, caller = space_of(task), task.caller(turn, config)
-    tree = trees.copied(state["tree"]) if "tree" in state else _plant(space, turn)
+    tree = trees.editable_copy(state["tree"]) if "tree" in state else _root(space, turn)
     nodes = _expandable(tree, space)
     replies = yield from caller.ask_all(
-        [space.propose(tree, node) for node in nodes], _kept_call(tree, space)
+        [space.propose(tree, node) for node in nodes], _reserved_call(tree, space)
     )
     if not task.seen:  # the search has just begun, or was resumed
         task.seen.update(space.key(node) for node in tree if node["status"] != "illegal")
     for node, reply in zip(nodes, replies, strict=False):
-        if reply and not trees.having(tree, "win"):
+        if reply and not trees.with_status(tree, "win"):
             _expand(tree, space, node, read_lines(reply), task.seen)
-    if len(trees.having(tree, "new")) == 1:  # a lone candidate needs no score
+    if len(trees.with_status(tree, "new")) == 1:  # with one new node there is nothing to rank
         trees.keep_best(tree, space.search.width, space.min_score)
-    return _stepped(state, "propose", tree, caller)
+    return _finish_step(state, "propose", tree, caller)
 
 
 def evaluate(state: SearchState, config: RunnableConfig) -> Routine[Command[str]]:
+    """Have the model score the new nodes, keep the best and prune the rest."""
     task = current_task()
-    space, caller, tree = space_of(task), task.caller(state["turn"], config), trees.copied(state["tree"])
-    new = trees.having(tree, "new")
-    groups = [
-        new[start : start + STATES_PER_EVALUATION] for start in range(0, len(new), STATES_PER_EVALUATION)
-    ]
+    space, caller, tree = (
+        space_of(task),
+        task.caller(state["turn"], config),
+        trees.editable_copy(state["tree"]),
+    )
+    new = trees.with_status(tree, "new")
+    groups = [new[start : start + NODES_PER_EVALUATION] for start in range(0, len(new), NODES_PER_EVALUATION)]
     replies = yield from caller.ask_all(
-        [space.evaluate(tree, group) for group in groups], _kept_call(tree, space)
+        [space.evaluate(tree, group) for group in groups], _reserved_call(tree, space)
     )
     for group, reply in zip(groups, replies, strict=False):
         for node, score in zip(group, read_scores(reply, len(group)) if reply else (), strict=False):
             node["score"] = score
     trees.keep_best(tree, space.search.width, space.min_score)
-    return _stepped(state, "evaluate", tree, caller)
+    return _finish_step(state, "evaluate", tree, caller)
 
 
 def conclude(state: SearchState, config: RunnableConfig) -> Routine[SearchState]:
+    """Record the search as an attempt. If it found nothing, the domain's solver may add another."""
     task, turn, tree = current_task(), state["turn"], state["tree"]
     space, caller = space_of(task), task.caller(turn, config)
     lines: list[str] = []
     answer = None
-    if wins := trees.having(tree, "win"):
+    if wins := trees.with_status(tree, "win"):
         lines, answer = trees.path_to(tree, wins[0]), wins[0]["answer"]
-    elif isinstance(space, Thoughts) and turn["stopped"] != "error":
-        best = trees.deepest(trees.having(tree, "open", "expanded"))[0]
-        # With nothing but an expanded root, the model had nothing to say, and is not asked again.
+    elif isinstance(space, ThoughtSpace) and turn["stopped"] != "error":
+        best = trees.deepest(trees.with_status(tree, "open", "expanded"))[0]
+        # If the best node is the expanded root, the model proposed nothing usable: don't ask it again.
         if best["parent"] is not None or best["status"] == "open":
             reply = yield from caller.ask(space.conclude(tree, best, MAX_REPLY_TOKENS))
             if reply:
@@ -106,18 +123,18 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[SearchState]
     return {"turn": turn}
 
 
-def _plant(space: States | Thoughts, turn: Turn) -> Tree:
-    if isinstance(space, States):
-        return trees.plant(space.domain.describe(turn["start"]), turn["start"])
-    return trees.plant(space.task.problem.question[:200], None)
+def _root(space: Space, turn: Turn) -> Tree:
+    if isinstance(space, DomainSpace):
+        return trees.new_tree(space.domain.describe(turn["start"]), turn["start"])
+    return trees.new_tree(space.task.problem.question[:200], None)
 
 
-def _expandable(tree: Tree, space: States | Thoughts) -> Tree:
+def _expandable(tree: Tree, space: Space) -> Tree:
     nodes = trees.frontier(tree, space.search)
     return [node for node in nodes if node["depth"] < space.max_depth and node["answer"] is None]
 
 
-def _expand(tree: Tree, space: States | Thoughts, parent: TreeNode, lines: list[str], seen: set[str]) -> None:
+def _expand(tree: Tree, space: Space, parent: TreeNode, lines: list[str], seen: set[str]) -> None:
     parent["status"] = "expanded"
     for line in dict.fromkeys(lines):
         move = space.play(parent, line)
@@ -126,32 +143,37 @@ def _expand(tree: Tree, space: States | Thoughts, parent: TreeNode, lines: list[
             node["status"] = "illegal"
             continue
         node["state"], node["answer"] = move.state, move.answer
-        if isinstance(space, States) and move.answer is not None:
+        if isinstance(space, DomainSpace) and move.answer is not None:
             node["status"] = "win"
             return
         if (key := space.key(node)) in seen:
             node["status"] = "repeat"
-        elif move.dead_end or (isinstance(space, States) and node["depth"] >= space.max_depth):
+        elif move.dead_end or (isinstance(space, DomainSpace) and node["depth"] >= space.max_depth):
             node["status"] = "dead_end"
         seen.add(key)
 
 
-def _kept_call(tree: Tree, space: States | Thoughts) -> Call | None:
-    """Thoughts are worth nothing without a call to conclude from them, so the budget keeps room for one."""
-    return space.conclude(tree, tree[-1], TOKENS_KEPT_TO_CONCLUDE) if isinstance(space, Thoughts) else None
+def _reserved_call(tree: Tree, space: Space) -> Call | None:
+    """The call that turns thoughts into an answer. The budget keeps room for it while the search runs."""
+    return (
+        space.conclude(tree, tree[-1], TOKENS_RESERVED_TO_CONCLUDE)
+        if isinstance(space, ThoughtSpace)
+        else None
+    )
 
 
-def _stepped(
+def _finish_step(
     state: SearchState, step: Literal["propose", "evaluate"], tree: Tree, caller: Caller
 ) -> Command[str]:
+    """Look for a winner, report progress, save the step and choose the next one."""
     task = current_task()
     space = space_of(task)
-    if not trees.having(tree, "new", "win"):
-        # A thought that gives an answer wins once it leads the frontier.
+    if not trees.with_status(tree, "new", "win"):
+        # A thought that states an answer wins when it is the best node of the frontier.
         for leader in trees.frontier(tree, space.search)[:1]:
             if leader["answer"] is not None:
                 leader["status"] = "win"
-    turn = charged(state["turn"], caller, answer_in_hand=bool(trees.having(tree, "win")))
+    turn = charged(state["turn"], caller, answer_in_hand=bool(trees.with_status(tree, "win")))
     task.report(
         SearchStepped(
             type="search_stepped",
@@ -166,15 +188,16 @@ def _stepped(
     return Command(update=update, goto="conclude" if turn["stopped"] else _next_step(tree, space))
 
 
-def _next_step(tree: Tree, space: States | Thoughts) -> str:
-    if trees.having(tree, "win"):
+def _next_step(tree: Tree, space: Space) -> str:
+    if trees.with_status(tree, "win"):
         return "conclude"
-    if trees.having(tree, "new"):
+    if trees.with_status(tree, "new"):
         return "evaluate"
     return "propose" if _expandable(tree, space) else "conclude"
 
 
 def finish_in_code(solve: Callable[[float], str | None], turn: Turn, caller: Caller) -> Routine[Turn]:
+    """Run the domain's solver in the time that is left, and record its result as an attempt."""
     seconds = caller.seconds_left
     (outcome,) = yield together([function_job(partial(solve, seconds))], seconds)
     turn = charged(turn, caller)

@@ -1,8 +1,12 @@
-"""What a search walks: a domain's states, or free-text thoughts. Each asks for moves and reads them."""
+"""The two spaces that a search can explore: a domain's states, and free-text thoughts.
+
+A space writes the prompts that ask for moves and scores, and turns a line of a reply into a move.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from langchain_core.messages import HumanMessage
 
@@ -23,27 +27,27 @@ _RATE = (
     "Rate how likely each numbered candidate is to lead to a right answer, "
     'from 0 (hopeless) to 10 (certain). Reply with one line for each, such as "1: 7", and nothing else.'
 )
-# A heading, a fence, a lone tag or a rule.
+# Lines that are only layout: a heading, a code fence, a tag or a horizontal rule.
 _LAYOUT = re.compile(r".*:|```\w*|</?\w+>|[\W_]*")
 _BULLET = re.compile(r"^(?:[-*•]|\d{1,2}[.)])\s+")
 
 
 @dataclass(frozen=True)
-class States:
-    """Code knows which moves are legal and which one wins."""
+class DomainSpace:
+    """The states of a domain, whose code says which moves are legal and which one wins."""
 
     task: Task
     search: Search
     domain: Domain
 
-    min_score = 0  # a low score is only a guess, where code knows the dead ends
+    min_score = 0  # code finds the dead ends, so a low score alone prunes nothing
 
     @property
     def max_depth(self) -> int:
         return self.search.depth or MAX_DEPTH
 
     def propose(self, tree: Tree, node: TreeNode) -> Call:
-        count = 2 * self.search.width  # some will be illegal, and scoring needs a choice
+        count = 2 * self.search.width  # more than are kept, since some will be illegal or score badly
         ask = f"List up to {count} different moves from the given state, and nothing else."
         request = HumanMessage("\n\n".join(filter(None, [self.task.feedback, self.key(node)])))
         instructions = [self.domain.rules, ask, self.task.style.instructions]
@@ -54,6 +58,7 @@ class States:
         return self.domain.play(node["state"], line)
 
     def key(self, node: TreeNode) -> str:
+        """Nodes with the same key are repeats."""
         return self.domain.describe(node["state"])
 
     def evaluate(self, tree: Tree, nodes: Sequence[TreeNode]) -> Call:
@@ -62,13 +67,13 @@ class States:
 
 
 @dataclass(frozen=True)
-class Thoughts:
-    """Any line is a move, and only the model can say which is good."""
+class ThoughtSpace:
+    """Free-text steps toward an answer. Any line is a move, and only the model can judge it."""
 
     task: Task
     search: Search
 
-    min_score = 2  # a low score is the only sign of a dead end
+    min_score = 2  # no code can find a dead end here, so a lower score counts as one
 
     @property
     def max_depth(self) -> int:
@@ -117,9 +122,17 @@ class Thoughts:
         return self.task.problem.as_message(goal, self.task.feedback, *notes)
 
 
-def space_of(task: Task) -> States | Thoughts:
+Space: TypeAlias = DomainSpace | ThoughtSpace
+
+
+def space_of(task: Task) -> Space:
+    """The domain's states if a domain with moves recognised the question, and otherwise thoughts."""
     search = task.style.search or Search()
-    return States(task, search, task.domain) if task.domain and task.domain.rules else Thoughts(task, search)
+    return (
+        DomainSpace(task, search, task.domain)
+        if task.domain and task.domain.rules
+        else ThoughtSpace(task, search)
+    )
 
 
 def _evaluation(task: Task, instructions: list[str], request: HumanMessage, count: int) -> Call:
@@ -148,7 +161,7 @@ _TRAILING_SCORE = re.compile(
 
 
 def read_lines(reply: Reply) -> list[str]:
-    """The lines that are whole: the last one of a reply that was cut off is not."""
+    """The non-empty lines of a reply. If it was cut off, its last line is incomplete and is dropped."""
     lines = strip_thinking(reply.text).splitlines()[: None if reply.finished else -1]
     return [line.strip() for line in lines if 0 < len(line.strip()) <= MAX_LINE_LENGTH][:MAX_LINES]
 

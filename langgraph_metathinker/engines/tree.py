@@ -11,18 +11,23 @@ Tree: TypeAlias = list[TreeNode]
 HYBRID_WIDE_LEVELS = 2
 
 
-def plant(text: str, state: Any) -> Tree:
+def new_tree(text: str, state: Any) -> Tree:
+    """A tree that has only its root."""
     return [
         TreeNode(id=0, parent=None, depth=0, text=text, status="open", score=None, answer=None, state=state)
     ]
 
 
-def copied(tree: Tree) -> Tree:
-    """Copies the nodes that a step may change, as the last tree may still be on its way to a checkpoint."""
+def editable_copy(tree: Tree) -> Tree:
+    """A tree that a step may edit. LangGraph may still be saving the original in the background.
+
+    Only new and open nodes ever change, so the others are shared.
+    """
     return [node.copy() if node["status"] in ("new", "open") else node for node in tree]
 
 
 def add_child(tree: Tree, parent: TreeNode, text: str) -> TreeNode:
+    """Append a new, unscored node and return it."""
     depth = parent["depth"] + 1
     tree.append(
         TreeNode(
@@ -39,7 +44,7 @@ def add_child(tree: Tree, parent: TreeNode, text: str) -> TreeNode:
     return tree[-1]
 
 
-def having(tree: Tree, *statuses: str) -> Tree:
+def with_status(tree: Tree, *statuses: str) -> Tree:
     return [node for node in tree if node["status"] in statuses]
 
 
@@ -53,24 +58,28 @@ def path_to(tree: Tree, node: TreeNode) -> list[str]:
 
 
 def best_first(nodes: Sequence[TreeNode]) -> Tree:
-    """Nodes that the model did not score come last. Ties keep the order in which it proposed them."""
+    """Sort by score, with unscored nodes last. Ties keep the order in which they were proposed."""
     return sorted(nodes, key=lambda node: 1 if node["score"] is None else -node["score"])
 
 
 def keep_best(tree: Tree, width: int, min_score: float) -> None:
     """Open the best of the new nodes, and prune the rest."""
-    for rank, node in enumerate(best_first(having(tree, "new"))):
+    for rank, node in enumerate(best_first(with_status(tree, "new"))):
         hopeless = node["score"] is not None and node["score"] < min_score
         node["status"] = "open" if rank < width and not hopeless else "pruned"
 
 
 def deepest(nodes: Sequence[TreeNode]) -> Tree:
+    """The nodes at the greatest depth, best first."""
     depth = max((node["depth"] for node in nodes), default=0)
     return best_first([node for node in nodes if node["depth"] == depth])
 
 
 def frontier(tree: Tree, search: Search) -> Tree:
-    """The nodes to expand next. When a branch dies, the deepest open level is higher up: it backtracks."""
-    level = deepest(having(tree, "open"))
+    """The nodes to expand next: the deepest open level, or only its best node.
+
+    When a branch runs out of open nodes, the deepest open level is a shallower one, so the search backtracks.
+    """
+    level = deepest(with_status(tree, "open"))
     still_wide = search.frontier == "hybrid" and level and level[0]["depth"] < HYBRID_WIDE_LEVELS
     return level if search.frontier == "breadth" or still_wide else level[:1]

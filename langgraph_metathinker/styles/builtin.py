@@ -2,7 +2,7 @@
 
 from langgraph_metathinker.styles.style import Notation, Search, Style
 
-# Without a line after the choices, a small model carries on with the list.
+# Follows a question's choices. Without a line there, a small model continues the list and gives no answer.
 AFTER_CHOICES = "Reason it out first, and only then choose."
 
 _WET_BOOTS = f"Where would you leave wet boots to dry?\nA) pond\nB) porch\nC) freezer\n\n{AFTER_CHOICES}"

@@ -1,26 +1,33 @@
-"""What a style is."""
+"""What a style is, and how styles are read from a TOML file."""
 
+import tomllib
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, ValidationError
 
-from langgraph_metathinker.vocabulary import Kind, Record
+from langgraph_metathinker.vocabulary import Kind, Record, check_version, explain
 
 MAX_WIDTH = 50
 MAX_DEPTH = 200
+FILE_VERSION = 1
 
 Examples = tuple[tuple[str, str], ...]
 
 
 class Search(Record):
-    """How to walk a tree of moves or thoughts."""
+    """Settings that make a style a tree search over moves or thoughts.
+
+    Args:
+        frontier: "breadth" expands a whole level at a time. "depth" expands the best of the deepest nodes,
+            and backtracks at a dead end. "hybrid" goes wide for two levels and then deep.
+        width: How many nodes are kept from each batch of proposals, from 1 to 50.
+        depth: The longest path, from 1 to 200. By default four thoughts, or as long as a domain has moves.
+    """
 
     frontier: Literal["breadth", "depth", "hybrid"] = "breadth"
-    """Level by level; the best state first, with backtracking; or two wide levels and then deep."""
     width: int = Field(default=5, ge=1, le=MAX_WIDTH)
-    """How many of the states from one batch of proposals are kept."""
     depth: int | None = Field(default=None, ge=1, le=MAX_DEPTH)
-    """The longest path. By default four thoughts, or as long as a domain has moves."""
 
 
 class Notation(Record):
@@ -33,24 +40,50 @@ class Notation(Record):
 class Style(Record):
     """A way to reason. Its text is never a template, so braces stay braces.
 
+    Args:
+        name: What options, selectors and results call the style. Up to 64 characters.
+        description: When the style suits. Selectors read this.
+        instructions: What the model is told to do. The request for an `Answer:` line is added to them.
+        search: Makes the style a tree search. Without it, the style is one call.
+        examples: Pairs of a question and a reply that ends with an `Answer:` line.
+        notations: For a kind of question, `instructions` and `examples` to use in place of the style's own.
+
     Example:
         Style(name="units", description="physics with units", instructions="Carry units through each step.")
     """
 
     name: Annotated[str, StringConstraints(pattern=r"^\w([\w .+-]*[\w+])?$", max_length=64)]
     description: str
-    """When the style suits. Selectors read this."""
     instructions: str
     search: Search | None = None
-    """Makes the style a search. Without it, the style is one call."""
     examples: Examples = ()
-    """Pairs of a question and a reply that ends with an `Answer:` line."""
     notations: dict[Kind, Notation] = Field(default_factory=dict)
 
     def notation(self, kind: Kind) -> Notation:
+        """The instructions and examples for a kind of question."""
         return self.notations.get(kind) or Notation(instructions=self.instructions, examples=self.examples)
 
     def definition(self) -> dict[str, Any]:
         """Plain JSON that `Style(**definition)` turns back into this style."""
         empty = {name for name in ("search", "examples", "notations") if not getattr(self, name)}
         return self.model_dump(mode="json", exclude=empty)
+
+
+class _StylesFile(Record):
+    version: int = Field(default=FILE_VERSION, ge=1, le=FILE_VERSION)
+    styles: list[Style]
+
+
+def load_styles(path: Path) -> list[Style]:
+    """Each `[[styles]]` table holds the arguments of one Style."""
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}") from None
+    check_version(str(path), stored.get("version"), FILE_VERSION)
+    try:
+        return _StylesFile.model_validate(stored).styles
+    except ValidationError as error:
+        raise ValueError(f"{path}: {explain(error)}") from None
