@@ -68,9 +68,43 @@ def test_a_file_saved_on_windows_gives_the_same_styles(tmp_path):
         (b'[[styles]]\nname = "a"\ndescription = "b"', r"styles\.0\.instructions"),
         (b'[[style]]\nname = "a"', "'style'.*version, styles"),
         ("version = 1".encode("utf-16"), "UTF-8"),
+        (STORED.read_bytes().replace(b'"wide"', b'"units"'), "2 styles are named 'units'. Give each"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, named):
     (tmp_path / "mine.toml").write_bytes(content)
     with pytest.raises(ValueError, match=f"mine.toml.*{named}"):
         load_styles(tmp_path / "mine.toml")
+
+
+def styles_file(folder, instructions, more=""):
+    path = folder / "mine.toml"
+    path.write_text(f'[[styles]]\nname = "a"\ndescription = "b"\ninstructions = {instructions}\n{more}')
+    return path
+
+
+@pytest.mark.parametrize(
+    "word", ["frac", "boxed", "right", "times", "text", "theta_1", "neq", "sqrt", "upsilon"]
+)
+@pytest.mark.parametrize("quote", ['"', '"""'])
+def test_latex_that_toml_would_read_as_an_escape_is_refused_with_the_remedy(tmp_path, word, quote):
+    with pytest.raises(ValueError, match=r"mine\.toml.*single quotes"):
+        load_styles(styles_file(tmp_path, f"{quote}Use \\{word}{{a}}.{quote}"))
+
+
+def test_the_refusal_names_the_style_and_the_key(tmp_path):
+    with pytest.raises(ValueError, match=r"examples of 'a', TOML reads the \\f of \\frac as"):
+        load_styles(styles_file(tmp_path, r"'Use \frac.'", r'examples = [["Half?", "Answer: \frac12"]]'))
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        (r"'Use \frac and \times.'", r"Use \frac and \times."),
+        (r'"Use \\frac and \\times."  # not \frac', r"Use \frac and \times."),
+        (r'"def f():\n\treturn 1\r\nu = 2\neq1 = 3"', "def f():\n\treturn 1\r\nu = 2\neq1 = 3"),
+        ('"""One line,\neq = 2"""', "One line,\neq = 2"),
+    ],
+)
+def test_backslashes_and_escapes_that_are_meant_are_kept(tmp_path, written, read):
+    assert load_styles(styles_file(tmp_path, written))[0].instructions == read

@@ -1,6 +1,9 @@
 """What a style is, and how styles are read from a TOML file."""
 
+import json
+import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -69,21 +72,57 @@ class Style(Record):
         return self.model_dump(mode="json", exclude=empty)
 
 
+# No prompt wants \b, \f or a lone \r. A tab or newline is often meant, so those count only in LaTeX.
+_UNINTENDED_ESCAPE = re.compile(
+    r"\\[bf][A-Za-z]*|\\r(?!\\n)[A-Za-z]*"
+    r"|\\t(?:imes|ext[a-z]*|heta|au|anh?|op?|ilde|frac|binom|riangle|herefore|ag)(?![A-Za-z])"
+    r"|\\n(?:e[qg]|abla|ot|otin|mid|leq|geq|ewline|onumber)(?![A-Za-z\d])"
+)
+_BACKSLASH_REMEDY = "To keep a backslash, put the text in single quotes ('...' or '''...'''), or double it."
+
+
 class _StylesFile(Record):
     version: int = Field(default=FILE_VERSION, ge=1, le=FILE_VERSION)
     styles: list[Style]
 
 
 def load_styles(path: Path) -> list[Style]:
-    """Each `[[styles]]` table holds the arguments of one Style."""
+    """Read a styles file, in which each `[[styles]]` table holds the arguments of one Style.
+
+    Args:
+        path: A TOML file in UTF-8.
+
+    Raises:
+        ValueError: If the file is not a valid styles file. The message names the cause.
+    """
     try:
-        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        source = path.read_text(encoding="utf-8-sig")
+        stored = tomllib.loads(source)
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}") from None
+        remedy = f". {_BACKSLASH_REMEDY}" if re.search(r"\\|hex|escape", str(error), re.IGNORECASE) else ""
+        raise ValueError(f"{path} is not valid TOML: {error}{remedy}") from None
     check_version(str(path), stored.get("version"), FILE_VERSION)
     try:
-        return _StylesFile.model_validate(stored).styles
+        styles = _StylesFile.model_validate(stored).styles
     except ValidationError as error:
         raise ValueError(f"{path}: {explain(error)}") from None
+    for name, count in Counter(style.name for style in styles).items():
+        if count > 1:
+            raise ValueError(f"{path}: {count} styles are named {name!r}. Give each a name of its own.")
+    for style in styles:
+        for key, value in style.definition().items():
+            if escape := _unintended_escape(value, source):
+                raise ValueError(
+                    f"{path}: in the {key} of {style.name!r}, TOML reads the {escape[:2]} of {escape} "
+                    f"as a control character. {_BACKSLASH_REMEDY}"
+                )
+    return styles
+
+
+def _unintended_escape(value: Any, source: str) -> str | None:
+    """A word such as \\frac that the file spells with one backslash, and that `value` holds as an escape."""
+    # JSON has the same escapes as TOML, so this spells each control character as the file did.
+    spelled = json.dumps(value, ensure_ascii=False).replace("\\\\", " ")
+    return next((word for word in _UNINTENDED_ESCAPE.findall(spelled) if word in source), None)
