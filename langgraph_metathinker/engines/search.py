@@ -6,9 +6,10 @@ It alternates between `propose`, which asks for the next moves, and `evaluate`, 
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import DeltaChannel
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
@@ -35,12 +36,21 @@ from langgraph_metathinker.vocabulary import Outcome
 
 NODES_PER_EVALUATION = 20
 TOKENS_RESERVED_TO_CONCLUDE = 300
+# A snapshot stores the whole tree, and only spares a resumed search from reading the steps before it.
+STEPS_BETWEEN_SNAPSHOTS = 1000
 
 
 class SearchState(TypedDict, total=False):
+    """Each step saves only what it changed, so that a search stores in proportion to its length."""
+
     turn: Turn
-    tree: Tree
+    """The turn as the search found it, which may hold earlier attempts' trees. Only `conclude` writes it."""
+    turn_changes: dict[str, Any]
+    """The keys of the turn that the search has changed so far."""
+    tree: Annotated[Tree, DeltaChannel(trees.with_changes, snapshot_frequency=STEPS_BETWEEN_SNAPSHOTS)]
+    """A step writes the nodes that it added or changed."""
     usage: Usage
+    """What this search has spent."""
 
 
 def create_search() -> CompiledStateGraph[Any, Any, Any, Any]:
@@ -55,9 +65,9 @@ def create_search() -> CompiledStateGraph[Any, Any, Any, Any]:
 
 def propose(state: SearchState, config: RunnableConfig) -> Routine[Command[str]]:
     """Ask for the moves from each node of the frontier, and add them to the tree."""
-    task, turn = current_task(), state["turn"]
+    task, turn = current_task(), _current_turn(state)
     space, caller = space_of(task), task.caller(turn, config)
-    tree = trees.editable_copy(state["tree"]) if "tree" in state else _root(space, turn)
+    tree = _current_tree(state, space)
     nodes = _expandable(tree, space)
     replies = yield from caller.ask_all(
         [space.propose(tree, node) for node in nodes], _reserved_call(tree, space)
@@ -74,13 +84,12 @@ def propose(state: SearchState, config: RunnableConfig) -> Routine[Command[str]]
 
 def evaluate(state: SearchState, config: RunnableConfig) -> Routine[Command[str]]:
     """Have the model score the new nodes, keep the best and prune the rest."""
-    task = current_task()
-    space, caller, tree = (
-        space_of(task),
-        task.caller(state["turn"], config),
-        trees.editable_copy(state["tree"]),
-    )
+    task, turn = current_task(), _current_turn(state)
+    space, caller = space_of(task), task.caller(turn, config)
+    tree = _current_tree(state, space)
     new = trees.with_status(tree, "new")
+    if not new:  # the search is starting again
+        return Command(goto="propose")
     groups = [new[start : start + NODES_PER_EVALUATION] for start in range(0, len(new), NODES_PER_EVALUATION)]
     replies = yield from caller.ask_all(
         [space.evaluate(tree, group) for group in groups], _reserved_call(tree, space)
@@ -94,8 +103,9 @@ def evaluate(state: SearchState, config: RunnableConfig) -> Routine[Command[str]
 
 def conclude(state: SearchState, config: RunnableConfig) -> Routine[SearchState]:
     """Record the search as an attempt. If it found nothing, the domain's solver may add another."""
-    task, turn, tree = current_task(), state["turn"], state["tree"]
+    task, turn = current_task(), _current_turn(state)
     space, caller = space_of(task), task.caller(turn, config)
+    tree = _current_tree(state, space)
     lines: list[str] = []
     answer = None
     if wins := trees.with_status(tree, "win"):
@@ -123,7 +133,15 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[SearchState]
     return {"turn": turn}
 
 
-def _root(space: Space, turn: Turn) -> Tree:
+def _current_turn(state: SearchState) -> Turn:
+    return cast(Turn, {**state["turn"], **state.get("turn_changes", {})})
+
+
+def _current_tree(state: SearchState, space: Space) -> Tree:
+    """A copy to edit. If the checkpointer has dropped the earlier steps, the search starts again."""
+    if trees.has_root(state["tree"]):
+        return trees.editable_copy(state["tree"])
+    turn = state["turn"]
     if isinstance(space, DomainSpace):
         return trees.new_tree(space.domain.describe(turn["start"]), turn["start"])
     return trees.new_tree(space.task.problem.question[:200], None)
@@ -173,7 +191,7 @@ def _finish_step(
         for leader in trees.frontier(tree, space.search)[:1]:
             if leader["answer"] is not None:
                 leader["status"] = "win"
-    turn = charged(state["turn"], caller, answer_in_hand=bool(trees.with_status(tree, "win")))
+    turn = charged(_current_turn(state), caller, answer_in_hand=bool(trees.with_status(tree, "win")))
     task.report(
         SearchStepped(
             type="search_stepped",
@@ -184,7 +202,12 @@ def _finish_step(
             usage=turn["usage"],
         )
     )
-    update = SearchState(turn=turn, tree=tree, usage=add_usage(state.get("usage", NO_USAGE), caller.usage))
+    at_start = state["turn"]
+    update = SearchState(
+        turn_changes={key: value for key, value in turn.items() if value != at_start.get(key)},
+        tree=trees.changes(state["tree"], tree),
+        usage=add_usage(state.get("usage", NO_USAGE), caller.usage),
+    )
     return Command(update=update, goto="conclude" if turn["stopped"] else _next_step(tree, space))
 
 

@@ -1,6 +1,7 @@
 """A search tree as a list of plain nodes, and the frontier rule that decides how it is walked."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from langgraph_metathinker.results import TreeNode
@@ -24,6 +25,31 @@ def editable_copy(tree: Tree) -> Tree:
     Only new and open nodes ever change, so the others are shared.
     """
     return [node.copy() if node["status"] in ("new", "open") else node for node in tree]
+
+
+def changes(before: Tree, after: Tree) -> list[TreeNode]:
+    """The nodes that a step added or changed."""
+    if not has_root(before):
+        return after
+    return [node for node, old in zip_longest(after, before) if node is not old and node != old]
+
+
+def with_changes(tree: Tree, steps: Sequence[list[TreeNode]]) -> Tree:
+    """Apply the `changes` of some steps.
+
+    A step that includes the root holds a whole tree. The first one does, and so did every step in
+    checkpoints of version 1.
+    """
+    nodes = {node["id"]: node for node in tree}
+    for step in steps:
+        if has_root(step):
+            nodes.clear()
+        nodes.update((node["id"], node) for node in step)
+    return list(nodes.values())
+
+
+def has_root(nodes: Sequence[TreeNode]) -> bool:
+    return bool(nodes) and nodes[0]["parent"] is None
 
 
 def add_child(tree: Tree, parent: TreeNode, text: str) -> TreeNode:
