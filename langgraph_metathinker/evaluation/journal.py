@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from langgraph_metathinker.evaluation.files import FORMAT_VERSION, Row, at_line, check_row_version, json_lines
+from langgraph_metathinker.evaluation.files import Row, at_line, json_lines
+from langgraph_metathinker.vocabulary import check_version
 
 Format = Literal["run", "collect"]
+FORMAT_VERSION = 1
 
 
 def digest(value: Any) -> str:
@@ -48,6 +50,13 @@ class Journal:
         with self.path.open("ab") as file:
             file.write(json.dumps(row).encode() + b"\n")
         self.is_empty = False
+
+
+def check_row_version(row: Row) -> None:
+    version = row.get("version", FORMAT_VERSION)
+    if not isinstance(version, int):
+        raise ValueError(f"the format version is {version!r:.40}, which is not a whole number.")
+    check_version("the file", version, FORMAT_VERSION)
 
 
 def check_stamp(row: Row, format: Format) -> None:
