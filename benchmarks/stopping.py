@@ -12,8 +12,7 @@ from statistics import fmean
 
 from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_row, read_styles
 from langgraph_metathinker.evaluation.files import json_lines
-from langgraph_metathinker.selection.base import answer_numbers
-from langgraph_metathinker.selection.effort import MAX_ATTEMPTS
+from langgraph_metathinker.routing.policy import MAX_ATTEMPTS, answer_numbers
 from langgraph_metathinker.selection.table import MEASURED, reliability
 from langgraph_metathinker.training.cases import Trial, trials_of
 from langgraph_metathinker.vocabulary import Kind

@@ -25,7 +25,7 @@ from langgraph_metathinker.nodes.analyze import after_analysis, analyze
 from langgraph_metathinker.nodes.attempt import attempt
 from langgraph_metathinker.nodes.check import check
 from langgraph_metathinker.nodes.respond import respond
-from langgraph_metathinker.selection.resolve import SelectorLike
+from langgraph_metathinker.routing import SelectorLike
 from langgraph_metathinker.settings import Settings, read_settings
 from langgraph_metathinker.state import Input, Output, State
 from langgraph_metathinker.styles import Style
@@ -81,7 +81,7 @@ def create_metathinker(
     search = create_search()
     engines = {"linear": create_linear(), "tot": search, "aot": search}
 
-    graph = StateGraph(State, input_schema=Input, output_schema=Output)
+    graph = _Builder(settings)
     graph.add_node("analyze", Node(partial(analyze, settings)))
     for engine_name, engine in engines.items():
         graph.add_node(engine_name, Node(partial(attempt, settings, engine), subgraph=engine))
@@ -98,9 +98,16 @@ def create_metathinker(
 
 
 def settings_of_graph(graph: Any) -> Settings:
-    """The settings that `create_metathinker` bound to the graph's first node."""
-    try:
-        settings: Settings = graph.builder.nodes["analyze"].runnable.logic.args[0]
-    except (AttributeError, KeyError):
-        raise ValueError("This needs a graph from create_metathinker.") from None
-    return settings
+    """The settings of a graph from `create_metathinker`, or of a copy of one."""
+    builder = getattr(graph, "builder", None)
+    if not isinstance(builder, _Builder):
+        raise ValueError("This needs a graph from create_metathinker.")
+    return builder.settings
+
+
+class _Builder(StateGraph[State, None, Input, Output]):
+    """Holds the settings, because every copy of a compiled graph keeps its builder."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(State, input_schema=Input, output_schema=Output)
+        self.settings = settings

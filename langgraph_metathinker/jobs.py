@@ -69,7 +69,7 @@ def function_job(function: Callable[[], Any]) -> Job:
     return Job(run, arun)
 
 
-def together(jobs: Sequence[Job], seconds: float) -> Job:
+def together(jobs: Sequence[Job], seconds: float | None) -> Job:
     """Run jobs concurrently. Each gives its result, the exception it raised, or OutOfTime."""
 
     def run() -> list[Any]:

@@ -15,8 +15,10 @@ from langgraph_metathinker.domains.game24 import Game24
 from langgraph_metathinker.llm import Caller
 from langgraph_metathinker.models import ChatModel, load_model
 from langgraph_metathinker.problem import Problem, read_problem
-from langgraph_metathinker.selection.base import Selector, TurnView
-from langgraph_metathinker.selection.resolve import resolve_selector, resolve_styles
+from langgraph_metathinker.routing import create_policy
+from langgraph_metathinker.routing.policy import Policy
+from langgraph_metathinker.selection.base import TurnView
+from langgraph_metathinker.selection.selectors import resolve_styles
 from langgraph_metathinker.state import TURN_VERSION, State, Turn
 from langgraph_metathinker.structured import Formatter
 from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
@@ -30,7 +32,7 @@ class Settings:
     """What a selector may choose."""
     nameable: Mapping[str, Style]
     """What `options` may name."""
-    selector: Selector
+    policy: Policy
     effort: Effort
     budget: Budget
     checkers: Sequence[Checker]
@@ -58,9 +60,6 @@ class Settings:
     def has_checks(self, turn: Turn) -> bool:
         return bool(self.checkers) or turn["domain"] is not None
 
-    def is_single_attempt(self, turn: Turn) -> bool:
-        return self.effort_of(turn) == "low" or (turn["kind"] == "open" and not self.has_checks(turn))
-
     def caller(self, turn: Turn, config: RunnableConfig) -> Caller:
         """Reasoning leaves the last call for the structured response, if there is to be one."""
         budget = self.budget_of(turn)
@@ -68,7 +67,7 @@ class Settings:
             budget = budget.model_copy(update={"max_calls": budget.max_calls - 1})
         return Caller(self.model, budget, turn["usage"], config)
 
-    def view(self, problem: Problem, turn: Turn, caller: Caller) -> TurnView:
+    def view(self, problem: Problem, turn: Turn, caller: Caller | None = None) -> TurnView:
         domain = self.domain_of(turn)
         kind = turn["kind"] if turn["attempts"] else "puzzle" if domain else None
         return TurnView(
@@ -79,7 +78,11 @@ class Settings:
             turn["options"].get("kind", kind),
             recognised=domain is not None,
             searchable=bool(domain and domain.rules),
+            has_checks=self.has_checks(turn),
+            named_style=self.nameable.get(turn["options"].get("style")),
             attempts=turn["attempts"],
+            interrupted=turn["stopped"] is not None,
+            unsolvable=turn["unsolvable"],
             memo=turn["memo"],
         )
 
@@ -122,7 +125,7 @@ def read_settings(
     return Settings(
         styles=offer,
         nameable=nameable,
-        selector=resolve_selector(selector, offer, nameable),
+        policy=create_policy(selector, offer, nameable),
         effort=effort,
         budget=budget or Budget(),
         checkers=tuple(checkers),

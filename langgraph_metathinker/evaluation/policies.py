@@ -17,7 +17,7 @@ from langgraph_metathinker.graph import create_metathinker
 from langgraph_metathinker.llm.caps import capped
 from langgraph_metathinker.models import ChatModel, load_model
 from langgraph_metathinker.results import Reasoning
-from langgraph_metathinker.selection.resolve import SelectorLike
+from langgraph_metathinker.routing import SelectorLike
 from langgraph_metathinker.styles import BUILT_IN, Style
 from langgraph_metathinker.vocabulary import Effort, unknown
 

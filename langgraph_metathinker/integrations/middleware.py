@@ -21,8 +21,9 @@ from langgraph_metathinker.budget import NO_USAGE, Budget, Usage
 from langgraph_metathinker.jobs import Routine, adrive, drive
 from langgraph_metathinker.llm import Caller
 from langgraph_metathinker.problem import read_problem
+from langgraph_metathinker.routing import SelectorLike, create_policy
 from langgraph_metathinker.selection.base import Choice, TurnView, by_table
-from langgraph_metathinker.selection.resolve import SelectorLike, resolve_selector, resolve_styles
+from langgraph_metathinker.selection.selectors import resolve_styles
 from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
 from langgraph_metathinker.vocabulary import Kind
 
@@ -66,7 +67,7 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
                 f"Middleware cannot run a search ({', '.join(searches)}). Use create_reasoning_tool for that."
             )
         self.styles = {name: style for name, style in offer.items() if not style.search}
-        self.selector = resolve_selector(selector, self.styles, BUILT_IN if styles is None else self.styles)
+        self.policy = create_policy(selector, self.styles, BUILT_IN if styles is None else self.styles)
 
     # The choice itself waits for the first model call, which is where the agent's model can be seen.
     def before_agent(self, state: StyledState, runtime: Runtime[Any]) -> dict[str, Any]:
@@ -105,7 +106,7 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
             view = TurnView(read_problem(request.messages), self.styles, caller)
         except ValueError as error:  # an agent may run on input that is no question
             return Choice(DIRECT, "open", str(error))
-        choice = yield from self.selector.choose(view)
+        choice = yield from self.policy.first_attempt(view)
         if choice.style.search:
             return by_table(view, choice.kind, f"{choice.style.name} is a search, so the kind decides")
         return choice

@@ -12,7 +12,7 @@ from langgraph_metathinker.budget import NO_USAGE
 from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.problem import Problem, read_problem
 from langgraph_metathinker.results import StyleChosen
-from langgraph_metathinker.selection.base import Choice, TurnView
+from langgraph_metathinker.selection.base import Choice
 from langgraph_metathinker.settings import Settings, turn_of
 from langgraph_metathinker.state import TURN_VERSION, Options, Plan, State, Turn, charged
 from langgraph_metathinker.styles import DIRECT
@@ -32,7 +32,7 @@ def analyze(settings: Settings, state: State, config: RunnableConfig) -> Routine
         turn = _recognised(settings, problem, turn)
 
     caller = settings.caller(turn, config)
-    choice = yield from _choose(settings, settings.view(problem, turn, caller), turn["options"].get("style"))
+    choice = yield from settings.policy.next_attempt(settings.view(problem, turn, caller))
     turn = charged(turn, caller)
     if choice:
         turn = _planned(settings, turn, choice)
@@ -109,14 +109,6 @@ def _recognised(settings: Settings, problem: Problem, turn: Turn) -> Turn:
             if (start := domain.recognize(problem.question)) is not None:
                 return {**turn, "domain": index, "start": start}
     return {**turn, "domain": None, "start": None}
-
-
-def _choose(settings: Settings, view: TurnView, named: str | None) -> Routine[Choice | None]:
-    if named:
-        return Choice(settings.nameable[named], view.closed_kind, f"The request named {named}.")
-    if view.attempts:
-        return (yield from settings.selector.choose_again(view))
-    return (yield from settings.selector.choose(view))
 
 
 def _planned(settings: Settings, turn: Turn, choice: Choice) -> Turn:

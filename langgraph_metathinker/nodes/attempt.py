@@ -1,5 +1,6 @@
 """Run the planned style in an engine's subgraph."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,9 +21,12 @@ def attempt(
     settings: Settings, engine: Pregel[Any, Any, Any, Any], state: State, config: RunnableConfig
 ) -> Routine[State]:
     turn = turn_of(state)
-    sure_to_be_reply = settings.is_single_attempt(turn) and not settings.has_checks(turn)
+    problem = problem_of(state["messages"], turn)
+    sure_to_be_reply = settings.policy.is_sure_to_be_reply(
+        replace(settings.view(problem, turn), kind=turn["kind"])
+    )
     task = Task(
-        problem=problem_of(state["messages"], turn),
+        problem=problem,
         style=settings.style_of(turn),
         domain=settings.domain_of(turn),
         system_prompt=settings.system_prompt,

@@ -7,18 +7,18 @@ from langgraph.types import Command
 from langgraph_metathinker.domains.checkers import Checker, Ruling, run_checkers
 from langgraph_metathinker.jobs import OutOfTime, Routine
 from langgraph_metathinker.results import AttemptChecked
-from langgraph_metathinker.selection.effort import is_enough
 from langgraph_metathinker.settings import Settings, problem_of, turn_of
 from langgraph_metathinker.state import State, Turn, charged, describe
 
 
 def check(settings: Settings, state: State, config: RunnableConfig) -> Routine[Command[str]]:
     turn = turn_of(state)
+    problem = problem_of(state["messages"], turn)
     # The budget may have stopped the planned attempt before it began, and an earlier one is not judged twice.
     if len(turn["attempts"]) > turn["checked"]:
         answer = turn["attempts"][-1]["answer"]
         if answer is not None and settings.has_checks(turn):
-            caller, problem = settings.caller(turn, config), problem_of(state["messages"], turn)
+            caller = settings.caller(turn, config)
             ruling = yield from run_checkers(
                 _checkers(settings, turn), problem, answer, config, caller.seconds_left
             )
@@ -33,8 +33,7 @@ def check(settings: Settings, state: State, config: RunnableConfig) -> Routine[C
                 reason=last.get("reason"),
             )
         )
-    over = turn["stopped"] is not None or turn["unsolvable"] or settings.is_single_attempt(turn)
-    done = over or is_enough(turn["attempts"], settings.effort_of(turn), turn["kind"])
+    done = settings.policy.stop_reason(settings.view(problem, turn))
     turn = {**turn, "checked": len(turn["attempts"])}
     return Command(update={"turn": turn}, goto="respond" if done else "analyze")
 

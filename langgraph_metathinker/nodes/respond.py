@@ -10,8 +10,7 @@ from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.llm import Caller
 from langgraph_metathinker.nodes.wording import wording_for
 from langgraph_metathinker.problem import Problem
-from langgraph_metathinker.results import SOLVER, Attempt, Reasoning, answered
-from langgraph_metathinker.selection.base import TurnView, Vote
+from langgraph_metathinker.results import SOLVER, Attempt, Reasoning
 from langgraph_metathinker.settings import Settings, problem_of, turn_of
 from langgraph_metathinker.state import State, Turn, charged
 from langgraph_metathinker.vocabulary import Status
@@ -21,8 +20,8 @@ def respond(settings: Settings, state: State, config: RunnableConfig) -> Routine
     turn = turn_of(state)
     problem = problem_of(state["messages"], turn)
     caller = Caller(settings.model, settings.budget_of(turn), turn["usage"], config)
-    status, vote = _decide(settings, settings.view(problem, turn, caller), turn)
-    winner = vote.winner if vote else None
+    decision = settings.policy.decide(settings.view(problem, turn))
+    status, winner = decision.status, decision.winner
     message = _reply(problem, turn, status, winner)
     message.name = settings.name
 
@@ -45,25 +44,12 @@ def respond(settings: Settings, state: State, config: RunnableConfig) -> Routine
         kind=turn["kind"],
         style=source["style"],
         rationale=source["rationale"],
-        confidence=vote.confidence if vote else None,
+        confidence=decision.confidence,
         usage=turn["usage"],
         attempts=turn["attempts"],
     )
     label_trace(config, update["reasoning"])
     return update
-
-
-def _decide(settings: Settings, view: TurnView, turn: Turn) -> tuple[Status, Vote | None]:
-    standing = answered(turn["attempts"])
-    if confirmed := [attempt for attempt in standing if attempt["outcome"] == "confirmed"]:
-        return "verified", Vote(confirmed[0], agreed=False)
-    if turn["unsolvable"]:
-        return "unsolvable", None
-    if standing:
-        vote = settings.selector.vote(view)
-        return "agreed" if vote.agreed else "unchecked", vote
-    refuted = any(attempt["outcome"] == "refuted" for attempt in turn["attempts"])
-    return "refuted" if refuted else "no_answer", None
 
 
 def _reply(problem: Problem, turn: Turn, status: Status, winner: Attempt | None) -> AIMessage:

@@ -1,1 +1,1 @@
-"""Choose a style for a question, and decide when to try another."""
+"""Choose a question's kind and its first style."""

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import replace
 from typing import Any, cast, get_args
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
@@ -15,14 +14,13 @@ from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.llm import Call
 from langgraph_metathinker.models import ChatModel, load_model
 from langgraph_metathinker.problem import Problem
-from langgraph_metathinker.results import SOLVER, answered, failures
+from langgraph_metathinker.results import SOLVER, failures
 from langgraph_metathinker.selection.base import Choice, Selector, TurnView, by_table
 from langgraph_metathinker.styles import BUILT_IN, DIRECT, Search, Style
 from langgraph_metathinker.vocabulary import Kind
 
 NEW = "new"
 MAX_SELECTION_TOKENS = 60
-FAILURES_BEFORE_SYNTHESIS = 2
 
 _SELECTION_PROMPT = """\
 Decide how to think about the question. Do not answer it. Choose the cheapest style that will get it right.
@@ -57,7 +55,7 @@ class Prompted(Selector):
             return by_table(view, "open", "The request is open")
         messages = selection_prompt(view.problem, view.styles, self.synthesize)
         call = Call("select", messages, MAX_SELECTION_TOKENS, model=self.model)
-        if not view.caller.can_pay(call, keep=answering_call(view.problem)):
+        if not view.caller or not view.caller.can_pay(call, keep=answering_call(view.problem)):
             return _fallback(view, "The budget has no room for a selector call")
         reply = yield from view.caller.ask(call)
         kind, name, why = read_selection(reply.text if reply else "", [*view.styles, DIRECT.name, NEW])
@@ -76,20 +74,8 @@ class Prompted(Selector):
             return _fallback(view, f"The selector's reply {trouble}", kind)
         return Choice(view.styles[name], kind or view.closed_kind, why or f"The selector chose {name}.")
 
-    def choose_again(self, view: TurnView) -> Routine[Choice | None]:
-        attempts = view.attempts
-        next_on_offer = yield from super().choose_again(view)
-        stuck = not answered(attempts) and (
-            next_on_offer is None or len(attempts) >= FAILURES_BEFORE_SYNTHESIS
-        )
-        if not (self.synthesize and stuck) or view.memo or any("definition" in each for each in attempts):
-            return next_on_offer
-        if written := (yield from synthesize(view, view.likely_kind, self.model)):
-            return written
-        if next_on_offer is None:
-            return None
-        rationale = f"The selector's new style was not usable. {next_on_offer.rationale}"
-        return replace(next_on_offer, rationale=rationale, memo={"synthesis_failed": True})
+    def new_style(self, view: TurnView) -> Routine[Choice | None]:
+        return synthesize(view, view.likely_kind, self.model)
 
 
 def selection_prompt(
@@ -206,7 +192,7 @@ def synthesize(view: TurnView, kind: Kind, model: ChatModel | None) -> Routine[C
         HumanMessage("\n".join(filter(None, request))),
     ]
     call, caller = Call("synthesize", messages, MAX_SYNTHESIS_TOKENS, model=model), view.caller
-    if not caller.can_pay(call, keep=answering_call(view.problem)):
+    if not caller or not caller.can_pay(call, keep=answering_call(view.problem)):
         return None
     reply = yield from caller.ask(call)
     style = read_style(reply.text, view.styles, caller.calls_left) if reply else None

@@ -9,9 +9,9 @@ from langgraph_metathinker.evaluation.collected import Collected
 from langgraph_metathinker.llm.replies import TOKENS_PER_MESSAGE
 from langgraph_metathinker.llm.tokens import count_tokens
 from langgraph_metathinker.problem import Problem
+from langgraph_metathinker.routing.policy import answer_numbers
 from langgraph_metathinker.routing.signals import Sign, read_signs
 from langgraph_metathinker.routing.style_router import Vector
-from langgraph_metathinker.selection.base import answer_numbers
 from langgraph_metathinker.styles import BUILT_IN
 from langgraph_metathinker.vocabulary import Kind
 

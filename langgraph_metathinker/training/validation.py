@@ -4,11 +4,15 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from langgraph_metathinker.routing.style_router import RouterFile, winner
-from langgraph_metathinker.selection.table import price
+from langgraph_metathinker.budget import NO_USAGE
+from langgraph_metathinker.problem import Problem
+from langgraph_metathinker.results import Attempt
+from langgraph_metathinker.routing.policy import simulate
+from langgraph_metathinker.routing.router import StyleRouterPolicy
+from langgraph_metathinker.routing.style_router import RouterFile
+from langgraph_metathinker.selection.base import Choice, TurnView
+from langgraph_metathinker.styles import Style
 from langgraph_metathinker.training.cases import Case
-from langgraph_metathinker.training.reliability import opinions_of
-from langgraph_metathinker.training.steps import play_on
 from langgraph_metathinker.vocabulary import Effort
 
 FOLDS = 5
@@ -60,16 +64,26 @@ def folds(cases: Sequence[Case], seed: int = 0) -> Iterator[tuple[list[Case], li
 
 
 def play(router: RouterFile, case: Case, effort: Effort) -> Played:
-    """What the graph would make of a case's replies, by the same rules and without its overhead."""
-    profile = router.kinds[case.row.kind]
-    opinions, tried = opinions_of(case, profile), []
-    for forecast in router.ranked(case.row.kind, case.embedding, price(router.cost_weight)):
-        tried.append(forecast.style)
-        if effort == "low" or forecast.style in opinions:
-            break
-    standing = [opinions[style] for style in tried if style in opinions]
-    if effort == "high":
-        tried, standing = play_on(profile, opinions, tried, price(router.cost_weight, effort))
-    if not standing:
-        return Played(case, tried, correct=False)
-    return Played(case, tried, case.trials[winner(standing).style].correct, profile.chance(standing))
+    """Run the graph's own policy on a case's recorded replies."""
+
+    def recorded(choice: Choice) -> Attempt:
+        response = case.row.responses[choice.style.name]
+        return Attempt(
+            style=choice.style.name,
+            rationale=choice.rationale,
+            answer=response.answer,
+            outcome="no_answer" if response.answer is None else "unchecked",
+            usage=NO_USAGE,
+            text=response.text,
+        )
+
+    row = case.row
+    styles = {
+        name: Style(name=name, description="", instructions="") for name in router.kinds[row.kind].styles
+    }
+    policy = StyleRouterPolicy(router, lambda text: case.embedding, router.cost_weight)
+    start = TurnView(Problem(row.question.text, row.question.choices), styles, effort=effort, kind=row.kind)
+    end = simulate(policy, start, recorded)
+    decision = policy.decide(end)
+    correct = decision.winner is not None and case.trials[decision.winner["style"]].correct
+    return Played(case, [attempt["style"] for attempt in end.attempts], correct, decision.confidence)
