@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from threading import Semaphore
 from typing import Any
@@ -12,8 +12,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
 from langgraph_metathinker.budget import NO_USAGE, Budget, Usage, add_usage
+from langgraph_metathinker.candidates import Rung
 from langgraph_metathinker.jobs import OutOfTime, Routine, together
 from langgraph_metathinker.llm.caps import cap_that_fits, capped, output_cap
+from langgraph_metathinker.llm.ladder import as_rung
 from langgraph_metathinker.llm.replies import Reply, estimate_tokens
 from langgraph_metathinker.llm.request import Flight
 from langgraph_metathinker.llm.thinking import (
@@ -29,6 +31,7 @@ from langgraph_metathinker.vocabulary import Step, Stop
 # English runs at about four bytes a token. Reserving at three leaves room for digits and code.
 RESERVED_BYTES_PER_TOKEN = 3
 MIN_OUTPUT_TOKENS = 16
+UTILITY_STEPS = ("select", "synthesize", "evaluate", "format")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,12 @@ class Call:
     """Adds tools or a response format to the capped model."""
     stream_as: Mapping[str, Any] | None = None
     """Run metadata under which the tokens go to `messages` mode. Without it they are hidden."""
+    rung: Rung | None = None
+    """Replaces the caller's rung."""
+    output_limit: int | None = None
+    """A cap on the whole output, thinking included. Reaching it cuts the reply off, but not the turn."""
+    hide_confidence: bool = False
+    """Keeps a closing `Confidence:` line out of the stream."""
 
 
 class Caller:
@@ -51,8 +60,16 @@ class Caller:
     It raises nothing: a limit or a fault is left in `stopped` and `fault` for the node to act on.
     """
 
-    def __init__(self, model: ChatModel, budget: Budget, spent: Usage, config: RunnableConfig) -> None:
-        self.model, self.budget, self.config = model, budget, config
+    def __init__(
+        self,
+        rung: Rung | ChatModel,
+        budget: Budget,
+        spent: Usage,
+        config: RunnableConfig,
+        utility: Rung | None = None,
+    ) -> None:
+        self.rung, self.budget, self.config = as_rung(rung), budget, config
+        self.utility = utility or self.rung
         self.stopped: Stop | None = None
         self.fault: Exception | None = None
         self._before, self._own, self._started = spent, NO_USAGE, time.monotonic()
@@ -127,17 +144,22 @@ class Caller:
             tokens = room - caps[-1]
         return caps, "max_calls"
 
+    def _rung_for(self, call: Call) -> Rung:
+        named = call.rung or call.model
+        return as_rung(named) if named else self.utility if call.step in UTILITY_STEPS else self.rung
+
     def _model_for(self, call: Call) -> ChatModel:
         """Once a node, as a configurable model builds a new client each time."""
-        model = call.model or self.model
+        model = self._rung_for(call).model
         if id(model) not in self._resolved:
             self._resolved[id(model)] = resolved(model, self.config)
         return self._resolved[id(model)]
 
     def _wanted(self, call: Call) -> int:
         model = self._model_for(call)
-        undeclared = was_seen_thinking(call.model or self.model) and not thinking_room(model)
-        return output_cap(model, call.step, call.max_output + (THINKING_ROOM if undeclared else 0))
+        undeclared = was_seen_thinking(self._rung_for(call).model) and not thinking_room(model)
+        cap = output_cap(model, call.step, call.max_output + (THINKING_ROOM if undeclared else 0))
+        return min(cap, call.output_limit or cap)
 
     def _send(
         self, paid: Sequence[tuple[Call, int]], take_spare_call: Callable[[], bool]
@@ -148,8 +170,9 @@ class Caller:
             flights.append(Flight(call.bind(model) if call.bind else model, call.messages, take_spare_call))
             jobs.append(flights[-1].job(self._config_for(call), seconds))
         outcomes: list[AIMessage | Exception] = yield together(jobs, seconds)
-        for flight, outcome in zip(flights, outcomes, strict=True):
-            self._own = add_usage(self._own, flight.cost(outcome))
+        for (call, _), flight, outcome in zip(paid, flights, outcomes, strict=True):
+            rung = replace(self._rung_for(call), model=self._model_for(call))
+            self._own = add_usage(self._own, flight.cost(rung, outcome))
         return outcomes
 
     def _config_for(self, call: Call) -> RunnableConfig:
@@ -157,6 +180,7 @@ class Caller:
             **self.config.get("metadata", {}),
             **(call.stream_as or {}),
             "metathinker_step": call.step,
+            "metathinker_candidate": self._rung_for(call).name,
         }
         if call.style:
             metadata["metathinker_style"] = call.style
@@ -173,7 +197,7 @@ class Caller:
         reply = Reply.of(outcome)
         if not reply.finished and cap < self._wanted(call):
             self.stopped = self.stopped or "max_tokens"
-        note_thinking(call.model or self.model, reply)
+        note_thinking(self._rung_for(call).model, reply)
         return reply
 
 

@@ -15,10 +15,11 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
+from langgraph_metathinker.candidates import Rung
 from langgraph_metathinker.jobs import Job, OutOfTime
 from langgraph_metathinker.llm.replies import usage_of
 from langgraph_metathinker.llm.secrets import hide_keys, hide_keys_in
-from langgraph_metathinker.llm.wrappers import with_innermost
+from langgraph_metathinker.llm.wrappers import innermost, with_innermost
 from langgraph_metathinker.models import ChatModel
 
 
@@ -55,15 +56,14 @@ class Try(BaseCallbackHandler):
             raise IncompleteStreamError(raw_message=message)
         return message
 
-    def cost(self, prompt: Sequence[BaseMessage], outcome: AIMessage | Exception) -> Usage:
+    def cost(self, rung: Rung, prompt: Sequence[BaseMessage], outcome: AIMessage | Exception) -> Usage:
         """A provider bills a try that it began to answer, and not one that it refused."""
         ending = self.error or outcome
         if isinstance(ending, AIMessage):
-            return usage_of(prompt, ending)
+            return usage_of(rung, ending, prompt, self._model)
         if self._streamed or isinstance(ending, OutOfTime | IncompleteStreamError):
-            return usage_of(
-                prompt, getattr(ending, "raw_message", None) or AIMessage("".join(self._streamed))
-            )
+            received = getattr(ending, "raw_message", None) or AIMessage("".join(self._streamed))
+            return usage_of(rung, received, prompt, self._model)
         return {**NO_USAGE, "calls": 1}
 
     def on_chat_model_start(self, serialized: dict[str, Any], *args: Any, **kwargs: Any) -> None:
@@ -112,9 +112,9 @@ class Flight:
 
         return Job(run, arun, self._abandoned.set)
 
-    def cost(self, outcome: AIMessage | Exception) -> Usage:
-        tries = self._tries or [Try(self._model, self._abandoned)]
-        return reduce(add_usage, [each.cost(self._messages, outcome) for each in tries])
+    def cost(self, rung: Rung, outcome: AIMessage | Exception) -> Usage:
+        tries = self._tries or [Try(innermost(self._model)[0], self._abandoned)]
+        return reduce(add_usage, [each.cost(rung, self._messages, outcome) for each in tries])
 
     @contextmanager
     def trying(self, model: ChatModel) -> Iterator[Try]:

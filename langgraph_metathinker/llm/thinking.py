@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 
 from langgraph_metathinker.answers import strip_thinking
 from langgraph_metathinker.llm.replies import Reply
-from langgraph_metathinker.llm.wrappers import settings_of
+from langgraph_metathinker.llm.wrappers import settings_of, with_innermost
 
 THINKING_ROOM = 16_000
 MIN_ANTHROPIC_BUDGET = 1_024
@@ -60,3 +60,16 @@ def _budget_in(thinking: Any) -> int:
 def _wrote_only_thoughts(message: AIMessage) -> bool:
     wrote = message.text.strip() or (message.usage_metadata and message.usage_metadata["output_tokens"])
     return bool(wrote) and not strip_thinking(message.text) and not message.tool_calls
+
+
+def with_level(model: Any, level: str) -> Any:
+    """A copy of the model that thinks at this level."""
+    return with_innermost(model, lambda inner: inner.model_copy(update={"reasoning_effort": level}))
+
+
+def at_lowest_level(model: Any) -> Any:
+    return model
+
+
+def thinks(model: Any) -> bool:
+    return any(group.get(switch) not in _OFF for group in settings_of(model) for switch in _SWITCHES)

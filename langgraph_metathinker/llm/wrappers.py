@@ -54,3 +54,27 @@ def settings_of(model: Any) -> Iterator[Mapping[str, Any]]:
 
 def _with_passed_on(settings: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return [*(settings[name] for name in PASSED_ON if isinstance(settings.get(name), dict)), settings]
+
+
+def innermost(model: Any) -> list[Any]:
+    """The models inside the wrappers: the first choice, then its fallbacks."""
+    if isinstance(model, RunnableBindingBase):
+        return innermost(model.bound)
+    if isinstance(model, RunnableWithFallbacks):
+        return [inner for each in model.runnables for inner in innermost(each)]
+    if isinstance(model, DynamicRunnable):
+        return innermost(model.default)
+    return [model]
+
+
+def own_name(model: Any) -> str | None:
+    """The name that an unwrapped model sends to its provider."""
+    fields = vars(model).get("_default_config") or vars(model)
+    names = (fields.get(field) for field in ("model_name", "model", "model_id", "deployment_name"))
+    return next((name for name in names if name and isinstance(name, str)), None)
+
+
+def model_name(model: Any) -> str:
+    """What to call a model in results: its own name, or else that of its class."""
+    first = innermost(model)[0]
+    return own_name(first) or type(first).__name__
