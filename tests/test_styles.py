@@ -65,6 +65,7 @@ def test_a_file_saved_on_windows_gives_the_same_styles(tmp_path):
     [
         (b"version = 2\n[[recipes]]", "format version 2.*Upgrade"),
         (b"[[styles]\n", "not valid TOML.*line 1"),
+        ("version =\xa01".encode(), r"not valid TOML.*version =\\xa01"),
         (b'[[styles]]\nname = "a"\ndescription = "b"', r"styles\.0\.instructions"),
         (b'[[style]]\nname = "a"', "'style'.*version, styles"),
         ("version = 1".encode("utf-16"), "UTF-8"),

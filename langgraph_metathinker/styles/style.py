@@ -101,8 +101,7 @@ def load_styles(path: Path) -> list[Style]:
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        remedy = f". {_BACKSLASH_REMEDY}" if re.search(r"\\|hex|escape", str(error), re.IGNORECASE) else ""
-        raise ValueError(f"{path} is not valid TOML: {error}{remedy}") from None
+        raise ValueError(f"{path} is not valid TOML: {_explain_syntax(str(error), source)}") from None
     check_version(str(path), stored.get("version"), FILE_VERSION)
     try:
         styles = _StylesFile.model_validate(stored).styles
@@ -119,6 +118,14 @@ def load_styles(path: Path) -> list[Style]:
                     f"as a control character. {_BACKSLASH_REMEDY}"
                 )
     return styles
+
+
+def _explain_syntax(error: str, source: str) -> str:
+    """Quote the line, which shows characters that an editor hides, such as a no-break space."""
+    number = re.search(r"at line (\d+)", error)
+    line = source.split("\n")[int(number[1]) - 1] if number else ""
+    quoted = f"{error}, in {line!r:.80}." if line else f"{error}."
+    return f"{quoted} {_BACKSLASH_REMEDY}" if "\\" in line else quoted
 
 
 def _unintended_escape(value: Any, source: str) -> str | None:
