@@ -11,6 +11,7 @@ from graphs.river_crossing import QUESTION as RIVER
 from graphs.river_crossing import RiverCrossing
 from langgraph_metathinker import Game24, Search, Style, create_metathinker
 from langgraph_metathinker.domains.game24 import verify
+from langgraph_metathinker.engines import search
 from langgraph_metathinker.engines.spaces import read_scores
 from langgraph_metathinker.llm import Reply
 from tests.fakes import APPLES, cut_off, every_move, hand_in, moves_from, scripted
@@ -89,6 +90,17 @@ def test_code_finishes_a_search_that_fails_or_runs_out(run, options):
     reasoning = run(create_metathinker(scripted(propose="3 + 3\n8 + 8")), "Make 24 from 3 3 8 8", **options)
     assert (reasoning["style"], reasoning["status"]) == ("solver", "verified")
     assert reasoning["stopped"] == next(iter(options.get("budget", [None])))
+
+
+@pytest.mark.parametrize(("finish", "style", "calls"), [(True, "solver", 1), (False, "aot", 3)])
+def test_a_slow_search_is_handed_to_the_solver_if_there_is_one(run, monkeypatch, finish, style, calls):
+    monkeypatch.setattr(search, "MIN_SECONDS_BEFORE_SOLVER", 0)
+    monkeypatch.setattr(search, "SHARE_OF_TIME_BEFORE_SOLVER", 0)
+    model = scripted(propose=moves_from({"4 5 6 10": "10 - 4\n4 + 5", "5 6 6": "5 * 6"}))
+    reasoning = run(create_metathinker(model, domains=[Game24(finish=finish)]), "Make 24 from 4 5 6 10")
+    assert (reasoning["status"], reasoning["stopped"]) == ("verified", None)
+    assert (reasoning["style"], reasoning["usage"]["calls"]) == (style, calls)
+    assert [each["style"] for each in reasoning["attempts"]] == list(dict.fromkeys(["aot", style]))
 
 
 def test_code_proves_a_hand_unsolvable(run):

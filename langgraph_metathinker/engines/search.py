@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
-from langgraph.graph import START, StateGraph
+from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 from typing_extensions import TypedDict
@@ -38,6 +38,9 @@ NODES_PER_EVALUATION = 20
 TOKENS_RESERVED_TO_CONCLUDE = 300
 # A snapshot stores the whole tree, and only spares a resumed search from reading the steps before it.
 STEPS_BETWEEN_SNAPSHOTS = 1000
+# A slow model's search is handed to the domain's solver after this share of the turn's time.
+SHARE_OF_TIME_BEFORE_SOLVER = 0.1
+MIN_SECONDS_BEFORE_SOLVER = 30
 
 
 class SearchState(TypedDict, total=False):
@@ -51,6 +54,8 @@ class SearchState(TypedDict, total=False):
     """A step writes the nodes that it added or changed."""
     usage: Usage
     """What this search has spent."""
+    no_solver: bool
+    """The domain was asked to finish a slow search, and gave no help."""
 
 
 def create_search() -> CompiledStateGraph[Any, Any, Any, Any]:
@@ -58,7 +63,7 @@ def create_search() -> CompiledStateGraph[Any, Any, Any, Any]:
     graph = StateGraph(SearchState)
     graph.add_node("propose", Node(propose), destinations=("propose", "evaluate", "conclude"))
     graph.add_node("evaluate", Node(evaluate), destinations=("propose", "conclude"))
-    graph.add_node("conclude", Node(conclude))
+    graph.add_node("conclude", Node(conclude), destinations=("propose", "evaluate", END))
     graph.add_edge(START, "propose")
     return graph.compile(name="search")
 
@@ -101,7 +106,7 @@ def evaluate(state: SearchState, config: RunnableConfig) -> Routine[Command[str]
     return _finish_step(state, "evaluate", tree, caller)
 
 
-def conclude(state: SearchState, config: RunnableConfig) -> Routine[SearchState]:
+def conclude(state: SearchState, config: RunnableConfig) -> Routine[Command[str]]:
     """Record the search as an attempt. If it found nothing, the domain's solver may add another."""
     task, turn = current_task(), _current_turn(state)
     space, caller = space_of(task), task.caller(turn, config)
@@ -127,10 +132,13 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[SearchState]
         attempt = new_attempt(turn, "\n".join(lines), answer, failure, usage)
         turn = {**turn, "attempts": [*turn["attempts"], {**attempt, "tree": tree}]}
     if answer is None and task.domain and turn["stopped"] not in ("error", "max_seconds"):
+        attempts = turn["attempts"]
         turn = yield from finish_in_code(
             partial(task.domain.solve, turn["start"]), turn, task.caller(turn, config)
         )
-    return {"turn": turn}
+        if turn["attempts"] == attempts and (step := _next_step(turn, tree, space)) != "conclude":
+            return Command(update={"no_solver": True}, goto=step)  # the search was cut short for nothing
+    return Command(update={"turn": turn})
 
 
 def _current_turn(state: SearchState) -> Turn:
@@ -208,11 +216,14 @@ def _finish_step(
         tree=trees.changes(state["tree"], tree),
         usage=add_usage(state.get("usage", NO_USAGE), caller.usage),
     )
-    return Command(update=update, goto="conclude" if turn["stopped"] else _next_step(tree, space))
+    patience = max(MIN_SECONDS_BEFORE_SOLVER, SHARE_OF_TIME_BEFORE_SOLVER * caller.budget.max_seconds)
+    too_slow = isinstance(space, DomainSpace) and update["usage"]["seconds"] > patience
+    hand_over = too_slow and not state.get("no_solver")
+    return Command(update=update, goto="conclude" if hand_over else _next_step(turn, tree, space))
 
 
-def _next_step(tree: Tree, space: Space) -> str:
-    if trees.with_status(tree, "win"):
+def _next_step(turn: Turn, tree: Tree, space: Space) -> str:
+    if turn["stopped"] or trees.with_status(tree, "win"):
         return "conclude"
     if trees.with_status(tree, "new"):
         return "evaluate"
