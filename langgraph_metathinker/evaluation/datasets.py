@@ -1,8 +1,8 @@
-"""Data sets by name or by file. A named one is downloaded once, or made in code."""
+"""Load data sets from files, or by name. A named one is downloaded once, or made in code."""
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +11,7 @@ import httpx
 
 from langgraph_metathinker.domains.game24 import Game24
 from langgraph_metathinker.evaluation.collected import Collected, read_collected
+from langgraph_metathinker.evaluation.fields import Layout
 from langgraph_metathinker.evaluation.formats import read_file
 from langgraph_metathinker.evaluation.questions import Question
 
@@ -33,14 +34,22 @@ HOMES = {
 GENERATED = "game24"
 
 
-def load_datasets(sources: Sequence[str]) -> dict[str, list[Question]]:
-    """Each source is a file, which is named by its stem, or a data set's name."""
+def load_datasets(
+    sources: Sequence[str], layout: Layout | None = None, tell: Callable[[str], object] = lambda note: None
+) -> dict[str, list[Question]]:
+    """The questions of each data set, by its name.
+
+    Args:
+        sources: Files, each named by its stem, or names in `HOMES`.
+        layout: What the user said about the files' fields.
+        tell: Is called with each note on how a file was read.
+    """
     datasets: dict[str, list[Question]] = {}
     for source in sources:
         name = Path(source).stem if Path(source).is_file() else source.lower()
         if name in datasets:
             raise ValueError(f"Two data sets are named {name!r}. Rename a file, or give it once.")
-        datasets[name] = _load(source)
+        datasets[name] = read_file(Path(source), layout, tell) if Path(source).is_file() else _named(source)
     return datasets
 
 
@@ -57,9 +66,7 @@ def load_recordings(sources: Sequence[str]) -> dict[str, list[Collected]]:
     return {name: list(rows.values()) for name, rows in datasets.items()}
 
 
-def _load(source: str) -> list[Question]:
-    if Path(source).is_file():
-        return read_file(Path(source))
+def _named(source: str) -> list[Question]:
     if source.lower() == GENERATED:
         return _solvable_hands()
     if source.lower() in HOMES:

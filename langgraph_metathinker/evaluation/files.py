@@ -15,9 +15,10 @@ FORMAT_VERSION = 1
 """Of run files and collect files."""
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
+    """A file's text. An error gives the line of the first byte that is not in the encoding."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding=encoding)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
@@ -25,11 +26,21 @@ def read_text(path: Path) -> str:
 
 @contextmanager
 def at_line(path: Path, line: int) -> Iterator[None]:
+    """Put the file and the line before the message of any ValueError."""
     try:
         yield
     except ValueError as error:
         cause = explain(error) if isinstance(error, ValidationError) else error
         raise ValueError(f"{path}, line {line}: {cause}") from None
+
+
+def as_text(value: Any, name: str) -> str:
+    """A field's text or number as text. `name` is for the error."""
+    if isinstance(value, list | dict):
+        raise ValueError(f"{name} must be text or a number.")
+    if value is None or not str(value).strip():
+        raise ValueError(f"{name} is empty.")
+    return str(value).strip()
 
 
 def json_lines(path: Path, *, may_be_torn: bool = False) -> Iterator[tuple[int, Row]]:

@@ -1,105 +1,115 @@
-"""Read questions from JSON Lines, CSV, or a benchmark's file as its authors published it."""
+"""Read a file of questions: JSON Lines, JSON, CSV, Excel, or a benchmark as its authors published it."""
 
-import csv
-import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from langgraph_metathinker.evaluation.files import Row, at_line, json_lines, read_text
+from langgraph_metathinker.evaluation import review
+from langgraph_metathinker.evaluation.fields import Layout, has_role, plain_name, read_entry
+from langgraph_metathinker.evaluation.files import Row, at_line, read_text
 from langgraph_metathinker.evaluation.questions import Question, read_questions
+from langgraph_metathinker.evaluation.spreadsheets import read_csv, read_workbook
 
-_DELIMITERS = ",;\t"
-_GSM8K_ANSWER = re.compile(r"####\s*(-?[\d,.]+)\s*$")
+_BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
+_LISTS_OF_ROWS = ("examples", "data", "questions", "rows", "items", "records", "results")
 _LOGIQA_LABEL = re.compile(r"([A-Da-d])(?:\s*[.?．,]\s*|\s+)")
 _LOGIQA_LINES = 7
 
 
-def read_file(path: Path) -> list[Question]:
-    readers = {".csv": _table, ".tsv": _table, ".txt": _logiqa}
-    rows = []
-    for line, row in readers.get(path.suffix.lower(), json_lines)(path):
+def read_file(
+    path: Path, layout: Layout | None = None, tell: Callable[[str], object] = lambda note: None
+) -> list[Question]:
+    """The questions in a file. Raises ValueError, with the line, if it is damaged or ambiguous.
+
+    Args:
+        path: The file. Its suffix gives the format, and any other than those known is read as JSON.
+        layout: What the user said about the file's fields.
+        tell: Is called with each note on how the file was read.
+    """
+    layout, suffix, delimiter, notes = layout or Layout(), path.suffix.lower(), "", []
+    if suffix in (".csv", ".tsv"):
+        rows, delimiter = read_csv(path, layout)
+    elif suffix in (".xlsx", ".xlsm"):
+        rows, sheet = read_workbook(path, layout)
+        notes.append(f"The questions are from the sheet {sheet!r}.")
+    elif suffix in (".xls", ".ods", ".numbers", ".parquet"):
+        raise ValueError(f"{path}: {suffix} files cannot be read. Save it as .xlsx, .csv or .jsonl.")
+    else:
+        rows = list(_logiqa(path) if suffix == ".txt" else _json_rows(path))
+
+    entries = []
+    for line, row in rows:
         with at_line(path, line):
-            rows.append((line, _in_our_terms({name.strip().lower(): value for name, value in row.items()})))
-    return read_questions(path, rows)
+            entries.append((line, read_entry(row, layout)))
+    for name in layout.mapped:
+        if entries and not any(name in entry.names for _, entry in entries):
+            raise ValueError(f"{path} has no field `{name}`. It has: {', '.join(entries[0][1].names):.300}.")
+    notes += review.settle_indexes(path, entries, layout)
+    notes += review.settle_decimals(path, entries, layout, delimiter)
+    questions = read_questions(path, [(line, entry.stored) for line, entry in entries])
+    notes += review.check_unused(path, entries, questions, layout)
+    for note in notes:
+        tell(note)
+    return questions
 
 
-def _in_our_terms(row: Row) -> Row:
-    row.pop("dataset", None)  # the file is one data set, so its ids must differ
-    if "answerkey" in row:  # CommonsenseQA
+def _json_rows(path: Path) -> Iterator[tuple[int, Row]]:
+    """Each object with its line, from JSON Lines, an array, or an object that holds the array."""
+    with path.open("rb") as file:
+        text = read_text(path, json.detect_encoding(file.read(4)))
+    line, counted = 1, 0
+    for start, value in _json_values(path, text, 0, len(text)):
+        line, counted = line + text.count("\n", counted, start), start
+        if not isinstance(value, dict):
+            raise ValueError(
+                f'{path}, line {line}: a row must be a JSON object, such as {{"question": "Why?"}}.'
+            )
+        yield line, value
+
+
+def _json_values(
+    path: Path, text: str, start: int, stop: int, *, nested: bool = False
+) -> Iterator[tuple[int, object]]:
+    """The values in a stretch of text, each with its offset. A list of rows is opened."""
+    decoder = json.JSONDecoder()
+    while (gap := _BETWEEN_ROWS.match(text, start)) and (start := gap.end()) < stop:
         try:
-            choices = sorted(row["question"]["choices"], key=lambda choice: choice["label"])
-            asked = {"question": row["question"]["stem"], "choices": [choice["text"] for choice in choices]}
-        except (KeyError, TypeError):
-            raise ValueError("with `answerKey`, `question` needs a `stem` and labelled `choices`.") from None
-        return {**row, **asked, "answer": row["answerkey"]}
-    if "puzzles" in row:  # Game of 24, from Tree of Thoughts
-        return _hand(row.get("rank"), str(row["puzzles"]).split())
-    if "num1" in row and "question" not in row:  # Game of 24, from Meta Thinker
-        return _hand(
-            row.get("id"), [str(row[name]).strip() for name in sorted(row) if name.startswith("num")]
-        )
-    if isinstance(row.get("answer"), str) and (final := _GSM8K_ANSWER.search(row["answer"])):
-        return {**row, "answer": final[1].replace(",", "")}
-    return {"question": row["problem"], **row} if "problem" in row else row  # AIME
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise _not_json(path, text, start, error) from None
+        if isinstance(value, list) and not nested:
+            yield from _json_values(path, text, start + 1, end - 1, nested=True)
+        elif not nested and (key := _key_of_rows(value)):
+            opening = re.compile(rf'"{key}"\s*:\s*(?=\[)').search(text, start)
+            inner = opening.end() if opening else start
+            yield from _json_values(
+                path, text, inner + 1, decoder.raw_decode(text, inner)[1] - 1, nested=True
+            )
+        else:
+            yield start, value
+        start = end
 
 
-def _hand(id: object, numbers: list[str]) -> Row:
-    if len(numbers) < 4 or not all(map(str.isdecimal, numbers)):
-        raise ValueError(f"a hand is four or more whole numbers, not {numbers!s:.200}.")
-    return {"id": id, "question": " ".join(numbers), "answer": "24"}
+def _key_of_rows(value: object) -> str | None:
+    if not isinstance(value, dict):
+        return None
+    keys = [key for key in _LISTS_OF_ROWS if isinstance(value.get(key), list)]
+    is_row = any(has_role(plain_name(name), "question", "messages") for name in value if name not in keys)
+    return keys[0] if keys and not is_row else None
 
 
-def _table(path: Path) -> Iterator[tuple[int, Row]]:
-    text = read_text(path)
-    delimiter = max(_DELIMITERS, key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    header: list[str] = []
-    line = 1
-    while True:
-        with at_line(path, line):
-            try:
-                cells = next(reader, None)
-            except csv.Error as error:
-                raise ValueError(f"this is not valid CSV ({error}). Check its quotes.") from None
-            if cells is None:
-                return
-            if not header and any(map(str.strip, cells)):
-                header = _header(cells)
-            elif any(map(str.strip, cells)):
-                yield line, _cells_by_name(header, cells, delimiter)
-        line = reader.line_num + 1
-
-
-def _header(cells: list[str]) -> list[str]:
-    names = [cell.strip().lower() for cell in cells]
-    if not {"question", "problem", "puzzles", "num1"} & set(names):
-        raise ValueError(
-            f"the first row must name the columns `question` and `answer`. It has: {cells!s:.200}"
-        )
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise ValueError(f"there are two columns named `{repeated[0]}`.")
-    return names
-
-
-def _cells_by_name(header: list[str], cells: list[str], delimiter: str) -> Row:
-    if any(cells[len(header) :]):
-        raise ValueError(
-            f"the row has {len(cells)} cells and the header {len(header)}. Quote any cell that has a comma."
-        )
-    row: Row = dict(zip(header, cells, strict=False))
-    # Spreadsheets save with semicolons where the comma is the decimal mark.
-    if delimiter == ";" and re.fullmatch(r"-?[\d.]+,\d+", answer := row.get("answer", "").strip()):
-        raise ValueError(f"the comma in {answer} is ambiguous. Write numbers as 1250 or 2.5.")
-    if listed := row.get("choices", "").strip():
-        try:
-            row["choices"] = json.loads(listed) if listed.startswith("[") else listed.split("|")
-        except json.JSONDecodeError:
-            row["choices"] = [listed]
-        if len(row["choices"]) < 2:
-            raise ValueError('write `choices` as red|green|blue, or as JSON: ["red", "green", "blue"].')
-    return row
+def _not_json(path: Path, text: str, start: int, error: Exception) -> ValueError:
+    line = text.count("\n", 0, start) + 1
+    cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+    if isinstance(error, json.JSONDecodeError):
+        cause = f"{error.msg}, column {error.colno}"
+        # A row of JSON Lines that lacks its end is noticed only on the next line.
+        if not text.startswith('{"', start):
+            line = error.lineno
+        elif error.lineno > line:
+            cause = "the row does not end on its line"
+    return ValueError(f"{path}, line {line}: this is not JSON ({cause}).")
 
 
 def _logiqa(path: Path) -> Iterator[tuple[int, Row]]:
@@ -122,7 +132,7 @@ def _logiqa(path: Path) -> Iterator[tuple[int, Row]]:
 
 
 def _by_label(choices: list[str]) -> list[str]:
-    """Some questions print A, C, B, D, and their answer follows the labels. Some labels are wrong."""
+    """Order the choices by their labels, which the answer follows, unless a label is missing or repeated."""
     labels = [match[1].upper() if (match := _LOGIQA_LABEL.match(choice)) else "" for choice in choices]
     bare = [
         _LOGIQA_LABEL.sub("", choice, count=1) if label else choice

@@ -1,0 +1,87 @@
+"""How `eval`, `collect` and `tune` read question files: their options, and the preview of the first row."""
+
+import re
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from langgraph_metathinker.cli.common import err
+
+if TYPE_CHECKING:
+    from langgraph_metathinker.evaluation.questions import Question
+
+_PANEL = "Reading files"
+_PREVIEW_CHARACTERS = 1_200
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+DataArgument = Annotated[
+    list[str],
+    typer.Argument(
+        help="JSON Lines, JSON, CSV or .xlsx files of questions or `messages`, with or without answers. "
+        "Or names: gsm8k, commonsenseqa, logiqa, aime, game24, game24-five."
+    ),
+]
+FieldOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--field",
+        metavar="ROLE=NAME",
+        help="Give a field of the file its role, as in question=Body. The roles are question, context, "
+        "choices, answer, messages, system, id and ignore. Repeat it.",
+        rich_help_panel=_PANEL,
+    ),
+]
+AnswerAsOption = Annotated[
+    Literal["text", "index0", "index1"] | None,
+    typer.Option(
+        "--answer-as",
+        help="What a number means as the answer to a question with choices: a choice's text, "
+        "or its index from 0 or from 1.",
+        rich_help_panel=_PANEL,
+    ),
+]
+DecimalOption = Annotated[
+    Literal["comma", "point"] | None,
+    typer.Option("--decimal", help="The decimal mark in the file's answers.", rich_help_panel=_PANEL),
+]
+
+
+def load_questions(
+    sources: list[str],
+    field: FieldOption = None,
+    answer_as: AnswerAsOption = None,
+    decimal: DecimalOption = None,
+) -> dict[str, list["Question"]]:
+    """Read the data sets, and show on standard error how the first row of each will be asked."""
+    from langgraph_metathinker.evaluation.datasets import load_datasets
+    from langgraph_metathinker.evaluation.fields import Layout, read_field_flags
+
+    notes: list[str] = []
+    datasets = load_datasets(sources, Layout(read_field_flags(field or ()), answer_as, decimal), notes.append)
+    for text in [*(preview(name, questions) for name, questions in datasets.items()), *dict.fromkeys(notes)]:
+        # A file's text must not be able to send commands to the terminal.
+        err.print(_CONTROL_CHARACTER.sub("\ufffd", text), soft_wrap=True)
+    return datasets
+
+
+def preview(name: str, questions: list["Question"]) -> str:
+    """A data set's size, and its first row as the model will see it."""
+    first, count = questions[0], len(questions)
+    unanswered = sum(question.gold is None for question in questions)
+    size = f"{count:,} question{'s' * (count > 1)}"
+    if unanswered:
+        size += ", with no answers" if unanswered == count else f", {unanswered:,} with no answer"
+    lines = [f"{name}: {size}. The first, as the model will see it:"]
+    lines += [f"  | {line}" for line in _shortened(first.transcript(), _PREVIEW_CHARACTERS).splitlines()]
+    if first.gold is not None:
+        wording = {chr(ord("A") + index): f") {choice}" for index, choice in enumerate(first.choices)}
+        golds = " or ".join([first.gold + wording.get(first.gold, ""), *first.aliases])
+        lines.append(f"  Gold answer: {_shortened(' '.join(golds.split()), 200)}")
+    return "\n".join(lines)
+
+
+def _shortened(text: str, limit: int) -> str:
+    """Keep both ends, as a conversation has its instructions first and its question last."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]} [... {len(text) - limit:,} more characters ...] {text[-limit // 2 :]}"
