@@ -8,11 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from langgraph_metathinker.vocabulary import check_version, explain
+from langgraph_metathinker.vocabulary import explain
 
 Row = dict[str, Any]
-FORMAT_VERSION = 1
-"""Of run files and collect files."""
 
 
 def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
@@ -61,10 +59,3 @@ def json_lines(path: Path, *, may_be_torn: bool = False) -> Iterator[tuple[int, 
             if not isinstance(row, dict):
                 raise ValueError("each line must be one JSON object.")
         yield number, row
-
-
-def check_row_version(row: Row) -> None:
-    version = row.get("version", FORMAT_VERSION)
-    if not isinstance(version, int):
-        raise ValueError(f"the format version is {version!r:.40}, which is not a whole number.")
-    check_version("the file", version, FORMAT_VERSION)
