@@ -1,7 +1,7 @@
 """Serve a graph with LangServe. Needs the `serve` extra."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, Literal, Self
 
@@ -16,9 +16,12 @@ from langgraph.graph.state import CompiledStateGraph
 from langserve import CustomUserType, add_routes
 from pydantic import BaseModel, Field, ValidationError, create_model, model_validator
 from pydantic_core import to_json
+from sse_starlette import EventSourceResponse
 
 from langgraph_metathinker.budget import Budget
 from langgraph_metathinker.graph import settings_of_graph
+from langgraph_metathinker.integrations.server import playground
+from langgraph_metathinker.integrations.server.faults import explain_fault, log_fault
 from langgraph_metathinker.integrations.server.guard import (
     in_own_task,
     read_json,
@@ -36,12 +39,6 @@ __all__ = ["add_metathinker_routes"]
 
 MAX_BATCH_SIZE = 100
 MAX_ERRORS_SHOWN = 20
-
-_SUMMARY = """
-
-Status: {status}
-Style: {style}. {rationale}
-Calls: {usage[calls]}. Tokens: {usage[input_tokens]} in, {usage[output_tokens]} out."""
 
 
 def add_metathinker_routes(
@@ -96,9 +93,19 @@ def _guarded_route(query: type[BaseModel], key: str | None) -> type[APIRoute]:
                 require_key(request, key)
                 if request.method != "POST":
                     return await handle(request)
-                body = await read_json(request)
-                _validate(body, batch if self.path.endswith("/batch") else single)
-                return await unless_client_leaves(request, handle(_with_body(request, body)))
+                try:
+                    body = await read_json(request)
+                    _validate(body, batch if self.path.endswith("/batch") else single)
+                except HTTPException as error:
+                    wants_events = "text/event-stream" in request.headers.get("accept", "")
+                    if wants_events and self.path.endswith("/stream_log"):
+                        return playground.refusal(error)
+                    raise
+                body.pop("config", None)  # we use none of it, and LangServe fails on a null
+                response = await unless_client_leaves(request, handle(_with_body(request, body)))
+                if isinstance(response, EventSourceResponse):
+                    response.body_iterator = _ending_cleanly(response.body_iterator)
+                return response
 
             return guard
 
@@ -123,6 +130,15 @@ def _with_body(request: Request, body: Any) -> Request:
     return Request(request.scope, receive)
 
 
+async def _ending_cleanly(events: AsyncIterable[Any]) -> AsyncIterator[Any]:
+    """LangServe raises after its error event. That cuts the connection, and a browser may lose the end."""
+    try:
+        async for event in events:
+            yield event
+    except Exception as error:
+        log_fault(error)
+
+
 class Form(Record):
     """Reads null as "not given". The schema leaves null out, since the playground cannot draw it."""
 
@@ -141,7 +157,7 @@ def _optional(**constraints: Any) -> Any:
 
 
 class Query(Form, CustomUserType):
-    """Send `question`, or `messages` that end with the user's."""
+    """Ask a question. Each request stands alone, so give any earlier turns as messages."""
 
     question: str = _optional()
     messages: list[ClientMessage] = Field(default=[], max_length=MAX_HISTORY_MESSAGES, fail_fast=True)
@@ -150,19 +166,23 @@ class Query(Form, CustomUserType):
     @model_validator(mode="after")
     def _has_a_question(self) -> Self:
         """Check the question before the run starts, while the response can still be a 422."""
-        messages: Any = add_messages([], self.messages)
+        messages = self._conversation()
         if not (messages and isinstance(messages[-1], HumanMessage)):
-            if "question" not in self.model_fields_set:
-                raise ValueError(
-                    "There is no question: pass `question`, or end `messages` with a user message."
-                )
-            messages.append(HumanMessage(self.question))
+            raise ValueError("There is no question: give `question`, or end `messages` with a user message.")
         read_problem(messages, getattr(self.options, "choices", None) or ())
         return self
 
+    def _conversation(self) -> list[Any]:
+        """`question` joins the messages here, since the graph would ignore it after a user's message."""
+        messages: Any = add_messages([], self.messages)
+        ends_with_user = bool(messages) and isinstance(messages[-1], HumanMessage)
+        if "question" not in self.model_fields_set or (ends_with_user and not self.question.strip()):
+            return list(messages)
+        return [*messages, HumanMessage(self.question)]
+
     def as_input(self) -> dict[str, Any]:
         options = self.options and self.options.model_dump(exclude_unset=True)
-        return {"question": self.question, "messages": self.messages, "options": options}
+        return {"messages": self._conversation(), "options": options}
 
 
 class Result(BaseModel):
@@ -176,10 +196,10 @@ class StructuredResult(Result):
 
 def query_type(settings: Settings) -> type[Query]:
     """A Query whose options name only the graph's styles, and can only lower its budget."""
-    limits: dict[str, Any] = {
-        name: (Budget.model_fields[name].annotation, Field(default=limit, gt=0, le=limit))
-        for name, limit in settings.budget
-    }
+    limits: dict[str, Any] = {}
+    for name, limit in settings.budget:
+        number = int if Budget.model_fields[name].annotation is int else float
+        limits[name] = (number, Field(default=limit, gt=0, le=limit) if limit else _optional(gt=0))
     styles: Any = Literal[tuple(settings.nameable)]
     options = create_model(
         "Options",
@@ -267,11 +287,17 @@ class ServedGraph(Runnable[Query, dict[str, Any]]):
         return RunnableLambda(self._as_text, name="playground").astream_log(input, config, include_names=[])
 
     async def _as_text(self, query: Query, config: RunnableConfig) -> AsyncIterator[str]:
-        async for chunk in self.astream(query, config):
-            if "text" in chunk:
-                yield chunk["text"]
-            elif "reasoning" in chunk:
-                yield _SUMMARY.format(**chunk["reasoning"])
+        gap = ""
+        try:
+            async for chunk in self.astream(query, config):
+                if "text" in chunk:
+                    gap = "\n\n"
+                    yield chunk["text"]
+                elif "reasoning" in chunk:
+                    yield gap + playground.summary(chunk["reasoning"])
+        except Exception as error:
+            yield gap + explain_fault(error).message
+            raise
 
     def _public(self, output: dict[str, Any]) -> dict[str, Any]:
         return {key: output[key] for key in self._result.model_fields}

@@ -3,7 +3,6 @@
 import json
 import socket
 from base64 import b64encode
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 import httpx
@@ -103,6 +102,25 @@ def test_a_reply_can_be_sent_back_as_history(remote, provider):
     second = remote.invoke({"messages": first["messages"], "question": "And if she breaks 10?"})
     assert second["messages"][:5] == first["messages"] and len(second["messages"]) == 7
     assert EGGS in provider.requests[-1].text
+
+
+@pytest.mark.parametrize("route", RUN_ROUTES)
+def test_a_question_after_a_users_message_is_answered_with_it_as_history(client, provider, route):
+    query = {"question": EGGS, "messages": [{"type": "human", "content": "My name is Zoe."}]}
+    client.post(route, json=body_for(route, query)).raise_for_status()
+    assert provider.requests[-1].messages[-2:] == ["My name is Zoe.", EGGS]
+
+
+def test_a_blank_question_leaves_the_users_message_as_the_question(remote):
+    result = remote.invoke({"question": " ", "messages": [("user", EGGS)]})
+    assert [message.text for message in result["messages"]] == [EGGS, SKETCH]
+
+
+@pytest.mark.parametrize("route", RUN_ROUTES)
+@pytest.mark.parametrize("config", [None, [None]], ids=str)
+def test_a_null_config_is_no_config(client, route, config):
+    response = client.post(route, json=body_for(route, {"question": EGGS}, config=config, kwargs=None))
+    assert response.status_code == 200 and "Answer: 15" in response.text
 
 
 def test_batch(remote):
@@ -285,13 +303,7 @@ def test_a_client_that_leaves_stops_the_spending(client, provider, route, questi
 @pytest.mark.parametrize("route", ["stream", "stream_events", "stream_log"])
 def test_a_fault_ends_a_stream_with_an_error_event(client, provider, route):
     provider.script = Fail(401, f"Bad key {KEY}")
-    lines = []
-    with (
-        suppress(httpx.RemoteProtocolError),
-        client.stream("POST", route, json=body_for(route, {"question": EGGS})) as response,
-    ):
-        for line in response.iter_lines():
-            lines.append(line)
+    lines = client.post(route, json=body_for(route, {"question": EGGS})).text.splitlines()
     assert "event: error" in lines and "event: end" not in lines and KEY not in "".join(lines)
 
 

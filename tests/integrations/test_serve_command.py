@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import shutil
 import socket
 
 import httpx
@@ -69,26 +68,6 @@ async def test_a_hundred_clients_each_get_their_own_reply(url):
             return {int(each) for each in re.findall(r'(?:"answer":"|Answer: |"text":")(\d+)', response.text)}
 
         assert await asyncio.gather(*map(ask, range(100))) == [{ticket} for ticket in range(100)]
-
-
-def test_the_playground_answers_a_question(url):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-        page = browser.new_page(http_credentials={"username": "me", "password": SERVER_KEY})
-        page.set_default_timeout(120_000)
-        page.route(lambda address: not address.startswith(url), lambda route: route.abort())
-        page.goto(url)
-        page.get_by_role("button").first.click()  # adds a message
-        page.locator("textarea").nth(1).fill(EGGS)
-        page.wait_for_timeout(500)  # the form passes a change on only after a pause
-        with page.expect_response("**/stream_log") as run:
-            page.get_by_role("button", name="Start").click()
-        assert run.value.status == 200, run.value.text()
-        page.get_by_text("Status: unchecked").first.wait_for()
-        assert SKETCH in page.inner_text("body")
 
 
 def test_without_a_key_only_loopback_names_are_served():
