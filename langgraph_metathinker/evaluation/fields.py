@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
@@ -39,6 +39,8 @@ NAMES = {role: tuple(names.split()) for role, names in _USUAL_NAMES.items()}
 
 # LangSmith, OpenAI's batches and CommonsenseQA put the fields one level down.
 _WRAPPER = re.compile(r"(?:(?:inputs?|body|request|question|item|vars|data)\.|inputs?_)*")
+_READ_WHOLE = {*NAMES["choices"], "answer", "answers", "target_scores", "metadata", "responses", "settings"}
+_DEEPEST = 4
 _OUTPUT = re.compile(r"(?:reference_)?outputs?\.|outputs?_(?=answer$|output$)")
 _CHOICE_COLUMN = re.compile(r"((?:option|choice|opt|op|answer|ans|ending|sol)_?|)([a-z]|\d\d?)")
 _WRONG_ANSWER = re.compile(r"(?:(?:incorrect|wrong)(?:_answers?)?|distractors?)_?\d*")
@@ -62,7 +64,7 @@ class Layout:
     answer_as: AnswerAs | None = None
     decimal: DecimalMark | None = None
 
-    @property
+    @cached_property
     def mapped(self) -> list[str]:
         """The fields that were given a role."""
         return [name for role, names in self.fields.items() if role != "ignore" for name in names]
@@ -88,11 +90,13 @@ def plain_name(name: str) -> str:
     return re.sub(r"[^\w.*]+", "_", words).strip("_.")
 
 
+@lru_cache(maxsize=4096)
 def short_name(name: str) -> str:
     """The name without a wrapper such as "inputs."."""
     return _WRAPPER.sub("", name, count=1)
 
 
+@lru_cache(maxsize=4096)
 def has_role(name: str, *roles: str) -> bool:
     return any(short_name(name) in NAMES[role] for role in roles)
 
@@ -144,18 +148,13 @@ class _Fields:
         }
 
     def _flat(self, row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
+        mapped = self._layout.mapped
         for key, value in row.items():
             name = prefix + plain_name(str(key))
-            if name in ("inputs", "outputs") or any(
-                each.startswith(f"{name}.") for each in self._layout.mapped
-            ):
-                value = literal(value)
-            whole = name in self._layout.mapped or short_name(name) in (
-                *NAMES["choices"],
-                "answer",
-                "answers",
-            )
-            if isinstance(value, dict) and not whole and name != "target_scores" and name.count(".") < 4:
+            is_opened = name in ("inputs", "outputs") or any(each.startswith(f"{name}.") for each in mapped)
+            is_whole = name in mapped or (short_name(name) in _READ_WHOLE and not is_opened)
+            value = literal(value) if is_opened else value
+            if isinstance(value, dict) and not is_whole and name.count(".") < _DEEPEST:
                 yield from self._flat(value, f"{name}.")
             else:
                 yield name, value
@@ -294,7 +293,9 @@ def _add_choices(entry: Entry, fields: _Fields, answer: Any) -> None:
     elif given:
         labels, choices = labelled_choices(*given.values())
     elif isinstance(scores := left.get("target_scores"), dict):  # BIG-bench
-        choices, best = list(left.pop("target_scores")), max(scores.values(), key=float)
+        if not all(isinstance(score, int | float) for score in scores.values()):
+            raise ValueError("`target_scores` must give each choice a number.")
+        choices, best = list(left.pop("target_scores")), max(scores.values())
         answer = [
             letter for letter, name in zip(ascii_uppercase, scores, strict=False) if scores[name] == best
         ]

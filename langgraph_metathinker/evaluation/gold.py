@@ -86,14 +86,19 @@ def gold_letters(golds: Sequence[str], choices: Sequence[str]) -> str:
     for gold in golds:
         found = [_letter(gold, wording)]
         if not found[0]:
-            parts = re.findall(r"\w", gold) if re.fullmatch(r"[A-Z ]+", gold) else _SEPARATOR.split(gold)
-            found = [_letter(part, wording) for part in parts if part]
+            found = [_letter(part, wording) for part in _parts(gold) if part]
         if not found or None in found:
             raise ValueError(
                 f"the answer {gold!r:.80} is neither a letter from A to {max(wording)} nor a choice."
             )
         letters |= set(filter(None, found))
     return ", ".join(sorted(letters))
+
+
+def _parts(gold: str) -> list[str]:
+    if isinstance(listed := literal(gold), list):
+        return list(map(str, listed))
+    return re.findall(r"\w", gold) if re.fullmatch(r"[A-Z ]+", gold) else _SEPARATOR.split(gold)
 
 
 def letter_of_text(gold: str, choices: Sequence[str]) -> str | None:

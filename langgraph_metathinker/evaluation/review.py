@@ -67,7 +67,7 @@ def check_unused(
         )
     if all(question.gold is None for question in questions) and not layout.fields.get("answer"):
         for name in cells:
-            if _LIKE_AN_ANSWER.intersection(re.split(r"[._\d]", name)):
+            if "." not in name and _LIKE_AN_ANSWER.intersection(re.split(r"[_\d]", name)):
                 raise ValueError(
                     f"{path}, line {cells[name][0][0]}: `{name}` may be the answer. "
                     f"Use it with --field answer={name}, or leave it out with --field ignore={name}."

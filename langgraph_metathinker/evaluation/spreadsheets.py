@@ -25,13 +25,15 @@ Lines = Iterable[tuple[int, Sequence[Any]]]
 def read_csv(path: Path, layout: Layout) -> tuple[list[tuple[int, Row]], str]:
     """The rows with their line numbers, and the file's delimiter."""
     # Formulas and code look like noise to the library, so no text is too noisy, and none names its encoding.
-    decoded = from_bytes(
+    readings = from_bytes(
         path.read_bytes(),
         cp_isolation=["utf_8", "utf_16", "cp1252"],
         threshold=10,
         preemptive_behaviour=False,
-    ).best()
-    if decoded is None or "\0" in str(decoded)[:100]:
+    )
+    # The library's own ranking can prefer Windows-1252 for a file that is valid UTF-8.
+    decoded = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if decoded is None or "\0" in str(decoded)[:10]:
         raise ValueError(
             f"{path}, line 1: this is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
         )
