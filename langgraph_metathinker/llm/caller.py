@@ -17,7 +17,7 @@ from langgraph_metathinker.jobs import OutOfTime, Routine, together
 from langgraph_metathinker.llm.caps import cap_that_fits, capped, output_cap
 from langgraph_metathinker.llm.ladder import as_rung
 from langgraph_metathinker.llm.replies import Reply, estimate_tokens
-from langgraph_metathinker.llm.request import Flight
+from langgraph_metathinker.llm.request import RunningCall
 from langgraph_metathinker.llm.thinking import (
     THINKING_ROOM,
     note_thinking,
@@ -164,15 +164,17 @@ class Caller:
     def _send(
         self, paid: Sequence[tuple[Call, int]], take_spare_call: Callable[[], bool]
     ) -> Routine[list[AIMessage | Exception]]:
-        seconds, flights, jobs = self.seconds_left, [], []
+        seconds, running, jobs = self.seconds_left, [], []
         for call, cap in paid:
             model = capped(self._model_for(call), cap)
-            flights.append(Flight(call.bind(model) if call.bind else model, call.messages, take_spare_call))
-            jobs.append(flights[-1].job(self._config_for(call), seconds))
+            running.append(
+                RunningCall(call.bind(model) if call.bind else model, call.messages, take_spare_call)
+            )
+            jobs.append(running[-1].job(self._config_for(call), seconds))
         outcomes: list[AIMessage | Exception] = yield together(jobs, seconds)
-        for (call, _), flight, outcome in zip(paid, flights, outcomes, strict=True):
+        for (call, _), running_call, outcome in zip(paid, running, outcomes, strict=True):
             rung = replace(self._rung_for(call), model=self._model_for(call))
-            self._own = add_usage(self._own, flight.cost(rung, outcome))
+            self._own = add_usage(self._own, running_call.cost(rung, outcome))
         return outcomes
 
     def _config_for(self, call: Call) -> RunnableConfig:

@@ -23,7 +23,7 @@ from langgraph_metathinker.llm.wrappers import innermost, with_innermost
 from langgraph_metathinker.models import ChatModel
 
 
-class Try(BaseCallbackHandler):
+class Request(BaseCallbackHandler):
     """As the model's first callback handler, it hides keys before a tracer reads them.
 
     It also ends a stream that nobody waits for, which is the only way to stop a thread.
@@ -89,14 +89,14 @@ class _NoCallsLeft(BaseException):
     """Not an Exception, which a retry or a fallback would catch."""
 
 
-class Flight:
+class RunningCall:
     """Each try after the first takes a spare call from the budget. None starts once the job is abandoned."""
 
     def __init__(
         self, model: ChatModel, messages: Sequence[BaseMessage], take_spare_call: Callable[[], bool]
     ) -> None:
         self._model, self._messages, self._take_spare_call = model, messages, take_spare_call
-        self._tries: list[Try] = []
+        self._requests: list[Request] = []
         self._abandoned = Event()
 
     def job(self, config: RunnableConfig, seconds: float) -> Job:
@@ -113,16 +113,16 @@ class Flight:
         return Job(run, arun, self._abandoned.set)
 
     def cost(self, rung: Rung, outcome: AIMessage | Exception) -> Usage:
-        tries = self._tries or [Try(innermost(self._model)[0], self._abandoned)]
-        return reduce(add_usage, [each.cost(rung, self._messages, outcome) for each in tries])
+        requests = self._requests or [Request(innermost(self._model)[0], self._abandoned)]
+        return reduce(add_usage, [each.cost(rung, self._messages, outcome) for each in requests])
 
     @contextmanager
-    def trying(self, model: ChatModel) -> Iterator[Try]:
+    def new_request(self, model: ChatModel) -> Iterator[Request]:
         if self._abandoned.is_set():
             raise CancelledError
-        if self._tries and not self._take_spare_call():
+        if self._requests and not self._take_spare_call():
             raise _NoCallsLeft
-        self._tries.append(this := Try(model, self._abandoned))
+        self._requests.append(this := Request(model, self._abandoned))
         try:
             yield this
         except Exception as error:
@@ -138,21 +138,21 @@ class Flight:
             with _rate_limit_waits_within(seconds):
                 yield
         except _NoCallsLeft as stop:
-            raise self._tries[-1].error or stop from None
+            raise self._requests[-1].error or stop from None
 
 
 class _Watched(Runnable[Any, AIMessage]):
     """Sits inside the wrappers, where it sees every try and they can no longer reorder the callbacks."""
 
-    def __init__(self, model: ChatModel, flight: Flight) -> None:
-        self.model, self.flight, self.name = model, flight, type(model).__name__
+    def __init__(self, model: ChatModel, running_call: RunningCall) -> None:
+        self.model, self.running_call, self.name = model, running_call, type(model).__name__
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        with self.flight.trying(self.model) as this:
+        with self.running_call.new_request(self.model) as this:
             return this.whole(self.model.invoke(input, this.first_in(config), **kwargs))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        with self.flight.trying(self.model) as this:
+        with self.running_call.new_request(self.model) as this:
             return this.whole(await self.model.ainvoke(input, this.first_in(config), **kwargs))
 
 
