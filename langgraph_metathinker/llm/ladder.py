@@ -9,7 +9,7 @@ from typing import Any
 from langgraph_metathinker.candidates import LEVELS, Candidate, Rung
 from langgraph_metathinker.llm.prices import dollars, is_priced, require_prices
 from langgraph_metathinker.llm.thinking import at_lowest_level, thinks, with_level
-from langgraph_metathinker.llm.wrappers import model_name
+from langgraph_metathinker.llm.wrappers import innermost, model_name, own_name, resolved
 from langgraph_metathinker.models import ChatModel, load_model
 
 # Words that follow an @ in real model names, as on Vertex AI.
@@ -91,7 +91,9 @@ def _load(candidate: Candidate, load_named: Callable[[str], ChatModel]) -> Rung:
         name = f"{name}@{level}"
     if level := level or named_level:
         model = with_level(model, level)
-    return Rung(candidate.name or name, model, candidate.style, level, candidate.price, thinks(model))
+    # A configurable model takes its level only when a run picks it. Picking the default now checks it.
+    default = resolved(model, {}) if level and own_name(innermost(model)[0]) else model
+    return Rung(candidate.name or name, model, candidate.style, level, candidate.price, thinks(default))
 
 
 def _load_with_level(text: str, load_named: Callable[[str], ChatModel]) -> tuple[ChatModel, str | None]:
@@ -108,7 +110,8 @@ def _load_with_level(text: str, load_named: Callable[[str], ChatModel]) -> tuple
 
 def _cheapest(rungs: tuple[Rung, ...]) -> Rung:
     """The first rung, unless all prices are known and show that another is cheaper."""
-    if not all([is_priced(rung) for rung in rungs]):  # noqa: C419 (the price list must load now for any rung)
+    # Every rung is looked up, so that the price list loads now and not in the middle of a turn.
+    if False in [is_priced(rung) for rung in rungs] or len(rungs) == 1:
         return rungs[0]
     return min(rungs, key=lambda rung: dollars(rung, input_tokens=1000, output_tokens=250) or 0)
 

@@ -1,13 +1,17 @@
 """Turn token counts into dollars, with the user's price or the one that `genai-prices` lists."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
+
+from langchain_core.messages import BaseMessage
 
 from langgraph_metathinker.budget import COST_DIGITS
 from langgraph_metathinker.candidates import Price, Rung
 from langgraph_metathinker.jobs import Routine, function_job
+from langgraph_metathinker.llm.providers import providers_of
 from langgraph_metathinker.llm.wrappers import innermost, own_name
 
 # These run on the user's own machine, where a hosted model of the same name says nothing of the cost.
@@ -49,6 +53,23 @@ def dollars(rung: Rung, **tokens: int) -> float | None:
     return None if None in costs else max(cost or 0.0 for cost in costs)
 
 
+def quote(rung: Rung, prompt: Sequence[BaseMessage], input_tokens: int) -> tuple[float, float]:
+    """The most that a prompt can cost, and the most that each token of the reply can.
+
+    Raises:
+        ValueError: The rung has no price.
+    """
+    require_prices([rung])
+    # Writing to a prompt cache costs more than plain input.
+    blocks = (block for message in prompt if isinstance(message.content, list) for block in message.content)
+    settings = (group for provider in providers_of(rung.model) for group in provider.groups)
+    is_cached = any(isinstance(each, dict) and each.get("cache_control") for each in chain(blocks, settings))
+    written = input_tokens if is_cached else 0
+    tokens = {"input_tokens": input_tokens, "cache_write_tokens": written, "cache_write_1h_tokens": written}
+    for_input = dollars(rung, **tokens) or 0.0
+    return for_input, ((dollars(rung, **tokens, output_tokens=1_000_000) or 0.0) - for_input) / 1_000_000
+
+
 def is_priced(rung: Rung) -> bool:
     """Whether the price of the rung's model, and of each of its fallbacks, is known before a call."""
     return bool(rung.price) or all(_listing(model, own_name(model)) for model in innermost(rung.model))
@@ -65,7 +86,7 @@ def require_prices(rungs: Iterable[Rung]) -> None:
 
 def load_prices(rung: Rung) -> Routine[None]:
     """Import the price list off the event loop, if the rung may need it. That takes a third of a second."""
-    if not _price_list.cache_info().currsize and any(map(own_name, innermost(rung.model))):
+    if not _price_list.cache_info().currsize and not all(map(_is_never_listed, innermost(rung.model))):
         yield function_job(_price_list)
 
 
@@ -77,9 +98,15 @@ def _price_list() -> Any:
     return data_snapshot.get_snapshot()
 
 
+def _is_never_listed(model: Any) -> bool:
+    return type(model).__module__.startswith(_SELF_HOSTED)
+
+
 def _listing(model: Any, name: str | None) -> tuple[Any, Any] | None:
-    package = type(model).__module__.partition(".")[0]
-    return _find(package.removeprefix("langchain_"), name) if name and package not in _SELF_HOSTED else None
+    if not name or _is_never_listed(model):
+        return None
+    # The list knows providers by words such as "openai", "google" and "aws", as their packages do.
+    return _find(type(model).__module__.partition(".")[0].removeprefix("langchain_"), name)
 
 
 @lru_cache(maxsize=1024)

@@ -1,56 +1,114 @@
-"""Read a provider's message: its text, whether it is whole, and what it cost."""
+"""Read a provider's message: its text, whether it is whole or a refusal, and what it cost."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from langgraph_metathinker.answers import split_confidence, strip_thinking
 from langgraph_metathinker.budget import Usage
 from langgraph_metathinker.candidates import Rung
 from langgraph_metathinker.llm.prices import Tokens, cost_of
+from langgraph_metathinker.llm.tokens import TOKENS_PER_MESSAGE as TOKENS_PER_MESSAGE
+from langgraph_metathinker.llm.tokens import count_messages
 from langgraph_metathinker.llm.wrappers import innermost, own_name
 
-TOKENS_PER_MESSAGE = 4
-TOKENS_PER_ATTACHMENT = 1_000
+MAX_REFUSAL_LENGTH = 500
 
-_FINISH_KEYS = ("normalized_finish_reason", "finish_reason", "done_reason", "stop_reason", "stopReason")
-_CUT_OFF = {
-    *("length", "max_tokens", "model_length", "context_exceeded"),
-    *("content_filter", "error", "abort", "incomplete", "pause_turn"),
-}
+_FINISH_KEYS = ("finish_reason", "done_reason", "stop_reason", "stopReason")
+
+# Providers keep inventing reasons to cut a reply off, so this lists the reasons for a whole one instead.
+# LangChain joins a reason that a stream sends twice, as in "stopstop".
+_WHOLE = re.compile(
+    r"(?:stop(?:_sequence|ped)?|end(?:_?turn|_of_text)?|eos(?:_token)?|completed?|finish(?:ed)?|done|normal"
+    r"|tool_(?:calls?|use)|function_call|none|null|finish_reason_unspecified)*"
+)
+_FILTERED = ("content_filter", "guardrail_intervened")
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What a model said, in the same terms for every provider."""
+
     text: str
-    """Empty for a refusal: neither its words nor those before it are an answer."""
+    """Without any commentary that came before the final phase. Empty for a refusal."""
     finished: bool
+    """False if a cap, a filter or a fault at the server cut the reply off."""
     message: AIMessage
+    """As the provider sent it, with any tool calls."""
     refusal: str | None = None
     """Why the model or its provider refused, if it did."""
+    hide_confidence: bool = False
+    streamed: bool = False
+    """Whatever went to the user's stream under `message.id` adds up to `shown`."""
 
     @classmethod
     def of(cls, message: AIMessage) -> "Reply":
-        reasons = {str(message.response_metadata.get(key)).lower() for key in _FINISH_KEYS}
-        if "refusal" in reasons or message.additional_kwargs.get("refusal"):
-            return cls("", True, message, message.additional_kwargs.get("refusal") or "The model refused.")
-        # JSON can carry half an emoji, which no later request or checkpoint could encode.
-        return cls(message.text.encode(errors="replace").decode(), reasons.isdisjoint(_CUT_OFF), message)
+        """Read any provider's message."""
+        text = _encodable(_final_text(message))
+        if refusal := _refusal(message, text):
+            return cls("", True, message, _encodable(refusal)[:MAX_REFUSAL_LENGTH])
+        return cls(text, _is_whole(message.response_metadata), message)
+
+    @property
+    def shown(self) -> str:
+        """The text for the user: without thinking and, if the call asked for that, the Confidence line."""
+        text = strip_thinking(self.text)
+        return split_confidence(text)[0].strip() if self.hide_confidence else text
 
 
-def estimate_tokens(messages: Sequence[BaseMessage], bytes_per_token: float = 4) -> int:
-    """Bytes track tokens across scripts far better than characters do."""
-    size = sum(len(message.text.encode(errors="replace")) for message in messages)
-    attachments = sum(
-        isinstance(block, dict) and block.get("type") != "text"
-        for message in messages
-        if isinstance(message.content, list)
-        for block in message.content
-    )
-    return round(
-        size / bytes_per_token + TOKENS_PER_MESSAGE * len(messages) + TOKENS_PER_ATTACHMENT * attachments
-    )
+def is_commentary(block: Any) -> bool:
+    """Whether a content block is the remarks that OpenAI's Responses API sends before the reply."""
+    return isinstance(block, dict) and (block.get("extras") or block).get("phase") == "commentary"
+
+
+def _final_text(message: AIMessage) -> str:
+    final = [block for block in message.content if not is_commentary(block)]
+    if isinstance(message.content, str) or len(final) == len(message.content):
+        return str(message.text)
+    return str(AIMessage(final).text)
+
+
+def _encodable(text: str) -> str:
+    """JSON can carry half an emoji, which no later request or checkpoint could encode."""
+    return text.encode(errors="replace").decode()
+
+
+def _finish_reason(metadata: Mapping[str, Any]) -> str:
+    """As the provider worded it, or empty."""
+    return next((each for each in map(metadata.get, _FINISH_KEYS) if each and isinstance(each, str)), "")
+
+
+def _is_whole(metadata: Mapping[str, Any]) -> bool:
+    normalized = metadata.get("normalized_finish_reason") or ""
+    # LangChain says "other" for any reason that it does not know, so then the provider's own word decides.
+    reason = normalized if normalized.replace("other", "") else _finish_reason(metadata) or normalized
+    return bool(_WHOLE.fullmatch(reason.lower()))
+
+
+def _refusal(message: AIMessage, text: str) -> str | None:
+    metadata = message.response_metadata
+    blocks = [block for block in message.content if isinstance(block, dict)]
+    stated = [message.additional_kwargs.get("refusal"), *(block.get("refusal") for block in blocks)]
+    if words := next((each for each in stated if each and isinstance(each, str)), None):
+        return words
+    if blocked := (metadata.get("prompt_feedback") or {}).get("block_reason"):
+        return f"The provider blocked the prompt ({getattr(blocked, 'name', blocked)})."
+    reason = _finish_reason(metadata)
+    reasons = f"{metadata.get('normalized_finish_reason')} {reason}"
+    # A filter that stops a reply midway has cut it off. One that lets nothing through has refused.
+    is_filtered = not text.strip() and any(word in reasons for word in _FILTERED)
+    if "refusal" not in reasons and not is_filtered:
+        return None
+    details = metadata.get("stop_details") or {}
+    if explanation := details.get("explanation") or details.get("category"):
+        return str(explanation)
+    if reason and "refusal" not in reason and not _WHOLE.fullmatch(reason.lower()):
+        return f"The provider blocked the reply ({reason})."
+    # A short text is the refusal itself, and a long one a reply that was stopped.
+    return text.strip() if 0 < len(text.strip()) <= MAX_REFUSAL_LENGTH else "The model gave no reason."
 
 
 def usage_of(
@@ -70,9 +128,9 @@ def usage_of(
         written = max(written, counts["total_tokens"] - read)
     estimated = read <= 0
     if estimated:
-        read = estimate_tokens(prompt)
+        read = count_messages(prompt)
     if written <= 0 and message and message.text.strip():
-        written, estimated = estimate_tokens([AIMessage(message.text)]), True
+        written, estimated = count_messages([AIMessage(message.text)]), True
     written = max(written, 0)
 
     inputs, outputs = counts.get("input_token_details", {}), counts.get("output_token_details", {})

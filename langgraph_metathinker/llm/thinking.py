@@ -1,75 +1,70 @@
-"""Leave room for a reasoning model, which spends its cap on hidden tokens before it writes a word."""
+"""Set how long a model thinks, and leave room for it: thinking is spent from the cap before the reply is."""
 
-from collections.abc import Mapping
 from typing import Any
-from weakref import WeakValueDictionary
 
-from langchain_core.messages import AIMessage
-
-from langgraph_metathinker.answers import strip_thinking
-from langgraph_metathinker.llm.replies import Reply
-from langgraph_metathinker.llm.wrappers import settings_of, with_innermost
+from langgraph_metathinker.llm.providers import Changes, Provider, providers_of, reconfigured
+from langgraph_metathinker.llm.wrappers import is_configurable
 
 THINKING_ROOM = 16_000
-MIN_ANTHROPIC_BUDGET = 1_024
 
-_SWITCHES = ("reasoning", "reasoning_effort", "thinking", "thinking_budget", "thinking_level")
-_OFF = (None, False, "none", {"effort": "none"}, {"type": "disabled"})
-
-# By id, as models are not hashable.
-_seen_thinking: WeakValueDictionary[int, Any] = WeakValueDictionary()
-
-
-def thinking_room(model: Any) -> int:
-    """What the model's profile or settings call for."""
-    return max(map(_room_for, settings_of(model)))
-
-
-def was_seen_thinking(model: Any) -> bool:
-    return id(model) in _seen_thinking
-
-
-def note_thinking(model: Any, reply: Reply) -> None:
-    """Many reasoning models have no profile and think by default. Only their replies give them away."""
-    counts = reply.message.usage_metadata
-    hidden = counts and counts.get("output_token_details", {}).get("reasoning")
-    if hidden or (not reply.finished and _wrote_only_thoughts(reply.message)):
-        _seen_thinking[id(model)] = model
-
-
-def thinking_within(thinking: Any, cap: int) -> Any:
-    """Anthropic refuses a thinking budget that is not below the cap. Half the cap is left for the reply."""
-    if _budget_in(thinking) < cap:
-        return thinking
-    return (
-        {**thinking, "budget_tokens": cap // 2} if cap // 2 >= MIN_ANTHROPIC_BUDGET else {"type": "disabled"}
-    )
-
-
-def _room_for(settings: Mapping[str, Any]) -> int:
-    budget = max(_budget_in(settings.get("thinking")), settings.get("thinking_budget") or 0)
-    switched_on = any(settings.get(switch) not in _OFF for switch in _SWITCHES)
-    thinks = switched_on or (settings.get("profile") or {}).get("reasoning_output")
-    return max(budget, THINKING_ROOM) if thinks else 0
-
-
-def _budget_in(thinking: Any) -> int:
-    return thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
-
-
-def _wrote_only_thoughts(message: AIMessage) -> bool:
-    wrote = message.text.strip() or (message.usage_metadata and message.usage_metadata["output_tokens"])
-    return bool(wrote) and not strip_thinking(message.text) and not message.tool_calls
+# Enough for a model that cannot stop thinking to choose a style or give a score at a low level.
+BRIEF_THINKING_ROOM = 4_000
 
 
 def with_level(model: Any, level: str) -> Any:
-    """A copy of the model that thinks at this level."""
-    return with_innermost(model, lambda inner: inner.model_copy(update={"reasoning_effort": level}))
+    """A copy of the model, and of its fallbacks, that thinks at this level.
+
+    Args:
+        model: A chat model, which may be wrapped.
+        level: A level such as `"low"`, or `"none"` for no thinking. It is sent as it is to a model whose
+            levels are unknown.
+
+    Raises:
+        ValueError: The model is known not to take the level. The message lists those that it takes.
+    """
+    return reconfigured(model, lambda provider: _set_level(provider, level))
 
 
 def at_lowest_level(model: Any) -> Any:
-    return model
+    """The model at the lowest level that it is known to take. With no such level, the model itself."""
+
+    def lower(provider: Provider) -> Changes:
+        lowest = provider.lowest_level
+        return _set_level(provider, lowest) if lowest and lowest != provider.level else {}
+
+    may_change = is_configurable(model) or any(map(lower, providers_of(model)))
+    return reconfigured(model, lower) if may_change else model
 
 
 def thinks(model: Any) -> bool:
-    return any(group.get(switch) not in _OFF for group in settings_of(model) for switch in _SWITCHES)
+    """Whether the model reasons before it replies, by its settings or by default."""
+    provider = providers_of(model)[0]
+    return (provider.level or provider.default_level) not in (None, "none", "minimal")
+
+
+def thinking_room(provider: Provider, *, brief: bool = False, if_sure: bool = False) -> int:
+    """How many tokens to add to a cap for the model's thinking.
+
+    Args:
+        provider: The model and its settings.
+        brief: The call only chooses, scores or formats.
+        if_sure: Leave no room for a model that can think but by default does not.
+    """
+    level = provider.level or provider.default_level
+    if not provider.level and provider.profile.get("reasoning_output") and level == "none" and not if_sure:
+        return THINKING_ROOM  # a gateway or a new version may change the default
+    if level in (None, "none"):
+        return 0
+    is_low = level in ("minimal", "low") or 0 < provider.thinking_budget <= BRIEF_THINKING_ROOM
+    return max(provider.thinking_budget, BRIEF_THINKING_ROOM if brief and is_low else THINKING_ROOM)
+
+
+def _set_level(provider: Provider, level: str) -> Changes:
+    levels = provider.levels
+    if levels and level not in levels:
+        raise ValueError(
+            f"{provider.name or type(provider.model).__name__} cannot take the thinking level {level!r}. "
+            f"Valid levels: {', '.join(levels)}."
+        )
+    # A model that cannot think may refuse the setting itself.
+    return {} if levels == ["none"] else provider.set_level(level)

@@ -1,11 +1,41 @@
-"""Estimate a text's tokens with no tokenizer to download."""
+"""Estimate token counts with no tokenizer to download."""
 
 import re
+from collections.abc import Sequence
+from math import ceil
 
-# As a small vocabulary splits: a word or eight letters of it, two signs, one digit. Counting bytes
-# would halve the length of a sketch, which is mostly digits and signs.
+from langchain_core.messages import BaseMessage
+
+TOKENS_PER_MESSAGE = 4
+TOKENS_PER_ATTACHMENT = 1_000
+
+# With this margin, English prose reserves about a token for every three characters.
+RESERVE_MARGIN = 1.4
+
+# One token is a word (or eight letters of it), two punctuation marks, a run of spaces or any other
+# character. Counting bytes instead would halve the length of a reply that is mostly digits and symbols.
 _TOKEN = re.compile(r" ?[A-Za-z]{1,8}| ?[!-/:-@\[-`{-~]{1,2}|\s+|.")
 
 
 def count_tokens(text: str) -> int:
+    """About how many tokens a text has."""
     return len(_TOKEN.findall(text))
+
+
+def count_messages(messages: Sequence[BaseMessage], margin: float = 1) -> int:
+    """About how many tokens a prompt has.
+
+    Args:
+        messages: The prompt.
+        margin: Multiplies the count of each text, up to one token for each character.
+    """
+    total = TOKENS_PER_MESSAGE * len(messages)
+    for message in messages:
+        text = message.text
+        total += min(ceil(count_tokens(text) * margin), len(text))
+        if isinstance(message.content, list):
+            attachments = (
+                isinstance(block, dict) and block.get("type") != "text" for block in message.content
+            )
+            total += TOKENS_PER_ATTACHMENT * sum(attachments)
+    return total

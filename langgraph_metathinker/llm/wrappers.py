@@ -1,14 +1,28 @@
 """See through the wrappers around a chat model: bindings, retries, fallbacks and configurable models."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.config import ensure_config
 from langchain_core.runnables.configurable import DynamicRunnable
 
-# A model's fields that go into the request as they are, and win over its other fields.
-PASSED_ON = ("model_kwargs", "extra_body", "options")
+
+class Deferred(Runnable[Any, Any]):
+    """A change to a configurable model, which has to wait until a run's configuration picks the model."""
+
+    def __init__(self, model: Any, change: Callable[[Any], Any]) -> None:
+        self.model, self.change = model, change
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return resolved(self, ensure_config(config)).invoke(input, config, **kwargs)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await resolved(self, ensure_config(config)).ainvoke(input, config, **kwargs)
+
+    def bind_tools(self, *args: Any, **kwargs: Any) -> "Deferred":
+        return Deferred(self, lambda model: model.bind_tools(*args, **kwargs))
 
 
 def resolved(model: Any, config: RunnableConfig) -> Any:
@@ -18,53 +32,60 @@ def resolved(model: Any, config: RunnableConfig) -> Any:
         bound = resolved(model.bound, {"configurable": own | config.get("configurable", {})})
         return model if bound is model.bound else model.model_copy(update={"bound": bound})
     if isinstance(model, RunnableWithFallbacks):
-        return with_each(model, lambda each: resolved(each, config))
+        return _with_each(model, lambda each: resolved(each, config))
+    if isinstance(model, Deferred):
+        return model.change(resolved(model.model, config))
     if isinstance(model, DynamicRunnable):
         return resolved(model.prepare(config)[0], config)
-    if type(model).__name__ == "_ConfigurableModel":  # from `init_chat_model`, with no public way in
+    if is_configurable(model):  # from `init_chat_model`, which has no public way to do this
         return resolved(model._model(config), config)
     return model
 
 
-def with_innermost(model: Any, replace: Callable[[Any], Any]) -> Any:
-    """A copy of the wrappers, with each model inside them replaced."""
+def is_configurable(model: Any) -> bool:
+    """Whether a run's configuration decides what this unwrapped model is."""
+    return isinstance(model, Deferred | DynamicRunnable) or type(model).__name__ == "_ConfigurableModel"
+
+
+def unwrapped(model: Any, bound: Mapping[str, Any] = {}) -> list[tuple[Any, Mapping[str, Any]]]:
+    """Each model inside the wrappers, with the arguments bound to it: the first choice, then fallbacks."""
     if isinstance(model, RunnableBindingBase):
-        return model.model_copy(update={"bound": with_innermost(model.bound, replace)})
+        return unwrapped(model.bound, {**model.kwargs, **bound})
     if isinstance(model, RunnableWithFallbacks):
-        return with_each(model, lambda each: with_innermost(each, replace))
-    return replace(model)
-
-
-def with_each(model: RunnableWithFallbacks[Any, Any], replace: Callable[[Any], Any]) -> Any:
-    first, *rest = map(replace, model.runnables)
-    return model.model_copy(update={"runnable": first, "fallbacks": rest})
-
-
-def settings_of(model: Any) -> Iterator[Mapping[str, Any]]:
-    """Every group of settings in the model and its wrappers, those that win first."""
-    if isinstance(model, RunnableBindingBase):
-        yield from _with_passed_on(model.kwargs)
-        yield from settings_of(model.bound)
-    elif isinstance(model, RunnableWithFallbacks):
-        for each in model.runnables:
-            yield from settings_of(each)
-    else:
-        yield from _with_passed_on(vars(model))
-
-
-def _with_passed_on(settings: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    return [*(settings[name] for name in PASSED_ON if isinstance(settings.get(name), dict)), settings]
+        return [inner for each in model.runnables for inner in unwrapped(each, bound)]
+    if isinstance(model, DynamicRunnable):
+        return unwrapped(model.default, bound)
+    if isinstance(model, Deferred):
+        return unwrapped(model.model, bound)
+    return [(model, bound)]
 
 
 def innermost(model: Any) -> list[Any]:
     """The models inside the wrappers: the first choice, then its fallbacks."""
+    return [inner for inner, _ in unwrapped(model)]
+
+
+def rewrapped(
+    model: Any, replace: Callable[[Any, Mapping[str, Any]], Any], bound: Mapping[str, Any] = {}
+) -> Any:
+    """A copy of the wrappers around `replace(model, bound_arguments)`, for each model inside them.
+
+    The wrappers lose their bound arguments, so `replace` has to bind those that it wants to keep.
+    """
     if isinstance(model, RunnableBindingBase):
-        return innermost(model.bound)
+        inner = rewrapped(model.bound, replace, {**model.kwargs, **bound})
+        only_binds = isinstance(model, RunnableBinding) and not (model.config or model.config_factories)
+        return inner if only_binds else model.model_copy(update={"bound": inner, "kwargs": {}})
     if isinstance(model, RunnableWithFallbacks):
-        return [inner for each in model.runnables for inner in innermost(each)]
-    if isinstance(model, DynamicRunnable):
-        return innermost(model.default)
-    return [model]
+        return _with_each(model, lambda each: rewrapped(each, replace, bound))
+    if is_configurable(model):
+        return Deferred(model, lambda picked: rewrapped(picked, replace, bound))
+    return replace(model, bound)
+
+
+def with_arguments(model: Any, arguments: Mapping[str, Any]) -> Any:
+    """The model with these arguments bound, if there are any."""
+    return model.bind(**arguments) if arguments else model
 
 
 def own_name(model: Any) -> str | None:
@@ -78,3 +99,8 @@ def model_name(model: Any) -> str:
     """What to call a model in results: its own name, or else that of its class."""
     first = innermost(model)[0]
     return own_name(first) or type(first).__name__
+
+
+def _with_each(model: RunnableWithFallbacks[Any, Any], replace: Callable[[Any], Any]) -> Any:
+    first, *rest = map(replace, model.runnables)
+    return model.model_copy(update={"runnable": first, "fallbacks": rest})

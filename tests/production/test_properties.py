@@ -14,8 +14,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_metathinker import Budget, Game24, Prompted, Search, Style, Verdict, create_metathinker
-from langgraph_metathinker.llm.caller import RESERVED_BYTES_PER_TOKEN
-from langgraph_metathinker.llm.replies import estimate_tokens
+from langgraph_metathinker.llm.tokens import RESERVE_MARGIN, count_messages
 from langgraph_metathinker.styles import BUILT_IN
 from tests.fakes import every_move, scripted
 from tests.production.running import QUESTION, ainvoke, astream, counts, invoke, stream
@@ -183,7 +182,7 @@ def assert_within(budget, calls):
     assert len(calls) <= budget.max_calls
     billed = [call for call in calls if not call.failed]
     underestimate = sum(
-        max(call.input_tokens - estimate_tokens(call.messages, RESERVED_BYTES_PER_TOKEN), 0)
+        max(call.input_tokens - count_messages(call.messages, RESERVE_MARGIN), 0)
         for call in billed
     )
     assert sum(call.input_tokens + call.output_tokens for call in billed) <= budget.max_tokens + underestimate
