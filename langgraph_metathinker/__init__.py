@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from langgraph_metathinker.budget import Budget as Budget
+    from langgraph_metathinker.candidates import Candidate as Candidate
+    from langgraph_metathinker.candidates import Price as Price
     from langgraph_metathinker.domains.base import Domain as Domain
     from langgraph_metathinker.domains.base import Move as Move
     from langgraph_metathinker.domains.base import Verdict as Verdict
@@ -28,10 +30,12 @@ if TYPE_CHECKING:
 # Names load on first use: importing LangGraph takes seconds, and `metathinker --help` should not.
 _HOMES = {
     "Budget": "budget",
+    "Candidate": "candidates",
     "Domain": "domains.base",
     "Game24": "domains.game24",
     "MetaThinkerMiddleware": "integrations.middleware",
     "Move": "domains.base",
+    "Price": "candidates",
     "Problem": "problem",
     "Prompted": "selection.prompted",
     "Router": "routing.router",

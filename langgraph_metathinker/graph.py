@@ -3,19 +3,25 @@
 START → analyze ─┬→ linear ─┬→ check ─→ respond → END
            ↑     ├→ tot     │    │
            │     └→ aot ────┘    │
-           └─── another style ───┘
+           └── another attempt ──┘
+
+`analyze` asks the policy for an attempt: a model, a thinking level and a style. An engine makes it, `check`
+has code judge it, and `respond` writes the reply once the policy has had enough.
 """
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
+from langchain_core.messages import SystemMessage
 from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry
 from langgraph.types import Checkpointer
 
 from langgraph_metathinker.budget import Budget
+from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.domains.base import Domain
 from langgraph_metathinker.domains.checkers import Checker
 from langgraph_metathinker.engines.linear import create_linear
@@ -31,9 +37,11 @@ from langgraph_metathinker.state import Input, Output, State
 from langgraph_metathinker.styles import Style
 from langgraph_metathinker.vocabulary import Effort
 
+ModelLike: TypeAlias = str | Runnable[Any, Any] | Candidate
+
 
 def create_metathinker(
-    model: str | Runnable[Any, Any],
+    model: ModelLike | Sequence[ModelLike],
     *,
     styles: Sequence[str | Style] | None = None,
     selector: SelectorLike = "auto",
@@ -41,7 +49,7 @@ def create_metathinker(
     budget: Budget = Budget(),  # noqa: B008 (it is immutable)
     checkers: Sequence[Checker] = (),
     domains: Sequence[Domain] | None = None,
-    system_prompt: str | None = None,
+    system_prompt: str | SystemMessage | None = None,
     response_format: Any = None,
     checkpointer: Checkpointer = None,
     name: str = "metathinker",
@@ -49,7 +57,8 @@ def create_metathinker(
     """Create a graph that chooses how to think about each question, and then does.
 
     Args:
-        model: A chat model, "provider:name", or "local:<hub id or folder>".
+        model: A chat model, "provider:name", "local:<hub id or folder>" or a Candidate. A name may end in a
+            thinking level, as in "openai:gpt-5.4-mini@low". A list of these is a ladder, cheapest first.
         styles: Names and Style objects. Replaces the default: cot, cod, sot, tot, aot, tot_prompt.
         selector: "auto", "prompted", a router's Path, Prompted(...), Router(...), or `choose(problem)`.
         effort: "low" makes one attempt, "medium" another if that fails, "high" more until two agree.
@@ -111,3 +120,19 @@ class _Builder(StateGraph[State, None, Input, Output]):
     def __init__(self, settings: Settings) -> None:
         super().__init__(State, input_schema=Input, output_schema=Output)
         self.settings = settings
+
+    def compile(self, *args: Any, **kwargs: Any) -> CompiledStateGraph[State, None, Input, Output]:
+        """Have the input step note what it was given. Nodes see only the thread, with the input merged in."""
+        graph = super().compile(*args, **kwargs)
+        notes = [
+            ChannelWriteEntry("has_input", value=True),
+            ChannelWriteEntry("sent_messages", mapper=_has_messages),
+        ]
+        graph.nodes[START].writers.append(ChannelWrite(tuple(notes)))
+        hidden = [note.channel for note in notes]
+        graph.stream_channels = [name for name in graph.stream_channels_list if name not in hidden]
+        return graph
+
+
+def _has_messages(given: Any) -> bool:
+    return bool(given.get("messages") if isinstance(given, dict) else getattr(given, "messages", None))

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
+from typing import Any
+from unicodedata import normalize
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
@@ -14,7 +16,14 @@ MAX_QUESTION_CHARACTERS = 400_000
 MAX_HISTORY_MESSAGES = 10_000
 MAX_CHOICES = len(ascii_uppercase)
 
-_LETTERED_LINE = re.compile(r"\s*+(?:[-*] )?\(?([A-Za-z])(?:[):]\s*+|\.\s++|(?<=[A-Z])\.)(\S.*)")
+NO_QUESTION = "There is no question: pass `question`, or end `messages` with a user message."
+
+_LETTERED_LINE = re.compile(
+    r"\s*+(?:[-*] )?[(（]?([A-Za-zＡ-Ｚ])(?:[):）：．、]\s*+|\.\s++|(?<=[A-Z])\.)(\S.*)"
+)
+# A label inside a line, as in "Which is largest? (A) Mars (B) Venus (C) Jupiter".
+_INLINE_LABEL = re.compile(r"(?<![^\s?？。:：])(?:[(（]?([A-Z])[)）．、]|([A-Z])\.(?=\s)|\(([a-z])\))")
+_MIN_INLINE_CHOICES = 3
 _CHOICES_HEADING = re.compile(r"(?:answer )?(?:choices|options):?", re.IGNORECASE)
 # After the last choice there may be a line such as "Reply with the letter."
 _MAX_CLOSING_LINES = 2
@@ -22,16 +31,21 @@ _MAX_CLOSING_LINES = 2
 
 @dataclass(frozen=True)
 class Problem:
-    """What selectors and checkers are given."""
+    """A question, as selector functions and checkers are given it.
+
+    Args:
+        question: The question's text, without its choices.
+        choices: The texts of its choices, in order.
+        kind: `arithmetic`, `math`, `commonsense`, `logic`, `puzzle` or `open`.
+        history: The other messages of the conversation, oldest first.
+        message: The question as it was sent, with any images.
+    """
 
     question: str
-    """The question's text, without its choices."""
     choices: tuple[str, ...] = ()
     kind: Kind = "open"
     history: tuple[BaseMessage, ...] = ()
-    """The other messages of the conversation, oldest first."""
     message: HumanMessage | None = None
-    """The question as it was sent, with any images."""
 
     @property
     def text(self) -> str:
@@ -48,10 +62,6 @@ class Problem:
         return HumanMessage([*sent.content, *([{"type": "text", "text": extra.strip()}] if extra else [])])
 
     @property
-    def system_texts(self) -> list[str]:
-        return [message.text for message in self.history if isinstance(message, SystemMessage)]
-
-    @property
     def conversation(self) -> list[BaseMessage]:
         """The history as plain turns. Providers refuse tool messages in a call that has no tools."""
         turns = (_plain_turn(message) for message in self.history if not isinstance(message, SystemMessage))
@@ -66,7 +76,7 @@ def read_problem(messages: Sequence[BaseMessage], choices: Sequence[str] = ()) -
         )
     message = next((each for each in reversed(messages) if isinstance(each, HumanMessage)), None)
     if message is None:
-        raise ValueError("There is no question: pass `question`, or end `messages` with a user message.")
+        raise ValueError(NO_QUESTION)
     if len(choices) > MAX_CHOICES:
         raise ValueError(f"The question has {len(choices):,} choices; the limit is {MAX_CHOICES}.")
     text = str(message.text)
@@ -75,29 +85,58 @@ def read_problem(messages: Sequence[BaseMessage], choices: Sequence[str] = ()) -
     if not text.strip() and not _has_attachment(message):
         raise ValueError("The question is empty.")
     question, typed = split_choices(text)
-    history = tuple(each for each in messages if each is not message)
+    history = tuple(
+        _unless_refused(each, following)
+        for each, following in zip(messages, [*messages[1:], None], strict=True)
+        if each is not message
+    )
     return Problem(question, tuple(choices) or typed, history=history, message=message)
 
 
 def split_choices(text: str) -> tuple[str, tuple[str, ...]]:
-    """Take a closing run of lines lettered from A off a question."""
+    """Take the choices off a question: closing lines lettered from A, or such labels in its last line."""
     lines = text.strip().splitlines()
+    return _split_lines(lines) or _split_last_line(lines) or (text.strip(), ())
+
+
+def _split_last_line(lines: list[str]) -> tuple[str, tuple[str, ...]] | None:
+    line = lines[-1] if lines else ""
+    labels: list[re.Match[str]] = []
+    for label in _INLINE_LABEL.finditer(line):
+        position = ascii_uppercase.index((label[1] or label[2] or label[3]).upper())
+        if position == 0:
+            labels = []
+        if position == len(labels):
+            labels.append(label)
+    if len(labels) < _MIN_INLINE_CHOICES:
+        return None
+    question = "\n".join([*lines[:-1], line[: labels[0].start()]]).strip()
+    ends = [*(label.start() for label in labels[1:]), len(line)]
+    choices = tuple(line[label.end() : end].strip(" ,;") for label, end in zip(labels, ends, strict=True))
+    # Labels that follow no question, or that hold questions themselves, are the parts of a request.
+    follows_question = "?" in question or "？" in question
+    if not follows_question or not all(choices) or any("?" in choice for choice in choices):
+        return None
+    return question, choices
+
+
+def _split_lines(lines: list[str]) -> tuple[str, tuple[str, ...]] | None:
     run: dict[int, str] = {}
     for index, line in enumerate(lines):
         if not (match := _LETTERED_LINE.fullmatch(line)):
             continue
-        position = ascii_uppercase.index(match[1].upper())
+        position = ascii_uppercase.index(normalize("NFKC", match[1]).upper())
         if position == 0:
             run = {}
         if position == len(run):
             run[index] = match[2].strip()
     if len(run) < 2:
-        return text.strip(), ()
+        return None
     before, after = lines[: min(run)], [line for line in lines[max(run) + 1 :] if line.strip()]
     broken = any(lines[index].strip() for index in range(min(run), max(run)) if index not in run)
     # A question that comes after the lines makes them its premises.
     if broken or not before or len(after) > _MAX_CLOSING_LINES or any("?" in line for line in after):
-        return text.strip(), ()
+        return None
     if len(before) > 1 and _CHOICES_HEADING.fullmatch(before[-1].strip()):
         before.pop()
     return "\n".join([*before, *after]).strip(), tuple(run.values())
@@ -111,13 +150,31 @@ def _has_attachment(message: BaseMessage) -> bool:
     return any(block["type"] != "text" for block in message.content_blocks)
 
 
+def _unless_refused(message: BaseMessage, following: BaseMessage | None) -> BaseMessage:
+    """A checkpointer keeps a question that was refused for its size. It would use up every later budget."""
+    was_unanswered = isinstance(message, HumanMessage) and not isinstance(following, AIMessage)
+    if was_unanswered and len(message.text) > MAX_QUESTION_CHARACTERS:
+        return HumanMessage(f"[A message of {len(message.text):,} characters was refused as too long.]")
+    return message
+
+
 def _plain_turn(message: BaseMessage) -> BaseMessage:
     if isinstance(message, ToolMessage):
-        return HumanMessage(f"[Result of {message.name or 'the tool'}: {message.text}]")
+        return HumanMessage(
+            _marked_like(message, f"[Result of {message.name or 'the tool'}: {message.text}]")
+        )
     if isinstance(message, AIMessage):
         calls = (
             f"[Called {call['name']} with {json.dumps(call['args'], ensure_ascii=False, default=str)}]"
             for call in message.tool_calls
         )
-        return AIMessage("\n".join(filter(None, [message.text, *calls])))
+        return AIMessage(_marked_like(message, "\n".join(filter(None, [message.text, *calls]))))
     return HumanMessage(message.content)
+
+
+def _marked_like(message: BaseMessage, text: str) -> str | list[str | dict[str, Any]]:
+    """The text, with the message's cache marker if it has one."""
+    for block in message.content if text and isinstance(message.content, list) else ():
+        if isinstance(block, dict) and "cache_control" in block:
+            return [{"type": "text", "text": text, "cache_control": block["cache_control"]}]
+    return text

@@ -9,25 +9,29 @@ from langchain_core.runnables import RunnableConfig
 from pydantic import ConfigDict, validate_call
 
 from langgraph_metathinker.budget import Budget
+from langgraph_metathinker.candidates import Rung
 from langgraph_metathinker.domains.base import Domain
 from langgraph_metathinker.domains.checkers import Checker
 from langgraph_metathinker.domains.game24 import Game24
-from langgraph_metathinker.llm import Caller
-from langgraph_metathinker.models import ChatModel, load_model
+from langgraph_metathinker.llm import Caller, Ladder, load_ladder
 from langgraph_metathinker.problem import Problem, read_problem
-from langgraph_metathinker.routing import create_policy
+from langgraph_metathinker.routing import create_policy, resolve_selector
 from langgraph_metathinker.routing.policy import Policy
 from langgraph_metathinker.selection.base import TurnView
 from langgraph_metathinker.selection.selectors import resolve_styles
-from langgraph_metathinker.state import TURN_VERSION, State, Turn
-from langgraph_metathinker.structured import Formatter
+from langgraph_metathinker.state import Options, Turn
+from langgraph_metathinker.structured import ResponseFormat
 from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
-from langgraph_metathinker.vocabulary import Effort, check_version
+from langgraph_metathinker.vocabulary import Effort, unknown
+
+STEPS_PER_ATTEMPT = 3
 
 
 @dataclass(frozen=True)
 class Settings:
-    model: ChatModel
+    """The arguments of `create_metathinker`, checked and loaded."""
+
+    ladder: Ladder
     styles: Mapping[str, Style]
     """What a selector may choose."""
     nameable: Mapping[str, Style]
@@ -37,19 +41,36 @@ class Settings:
     budget: Budget
     checkers: Sequence[Checker]
     domains: Sequence[Domain]
-    system_prompt: str | None
-    formatter: Formatter | None
+    system_prompt: SystemMessage | None
+    formatter: ResponseFormat | None
     name: str
+
+    def read_options(self, given: Any) -> dict[str, Any]:
+        """The options that are set, as plain JSON. Raises ValueError for any that cannot be honoured."""
+        if given is None:
+            return {}
+        options = Options.model_validate(given)
+        if options.style is not None and options.style not in self.nameable:
+            raise unknown("style", options.style, self.nameable)
+        if options.candidate is not None and options.candidate not in self.ladder.by_name:
+            raise unknown("candidate", options.candidate, self.ladder.by_name)
+        if options.budget and options.budget.max_cost:
+            self.ladder.require_prices()
+        return options.model_dump(exclude_unset=True, exclude_none=True)
 
     def budget_of(self, turn: Turn) -> Budget:
         return self.budget.model_copy(update=turn["options"].get("budget"))
 
-    def effort_of(self, turn: Turn) -> Effort:
-        """A named style runs once, whatever the effort."""
-        return "low" if "style" in turn["options"] else turn["options"].get("effort", self.effort)
-
     def domain_of(self, turn: Turn) -> Domain | None:
         return None if turn["domain"] is None else self.domains[turn["domain"]]
+
+    def rung_of(self, turn: Turn) -> Rung:
+        name = turn["plan"].get("candidate")
+        if name is None or self.ladder.plain:
+            return self.ladder.rungs[0]
+        if name not in self.ladder.by_name:
+            raise unknown("candidate in this thread's checkpoint", name, self.ladder.by_name)
+        return self.ladder.by_name[name]
 
     def style_of(self, turn: Turn) -> Style:
         plan = turn["plan"]
@@ -57,43 +78,52 @@ class Settings:
             Style(**plan["definition"]) if "definition" in plan else self.nameable.get(plan["style"], DIRECT)
         )
 
-    def has_checks(self, turn: Turn) -> bool:
-        return bool(self.checkers) or turn["domain"] is not None
+    def formatter_of(self, config: RunnableConfig) -> ResponseFormat | None:
+        """A server passes each request's own response format in the config."""
+        given = config.get("configurable", {}).get("metathinker_response_format")
+        return self.formatter if given is None else ResponseFormat(given)
 
-    def caller(self, turn: Turn, config: RunnableConfig) -> Caller:
-        """Reasoning leaves the last call for the structured response, if there is to be one."""
-        budget = self.budget_of(turn)
-        if self.formatter and budget.max_calls > 1:
+    def caller(self, turn: Turn, config: RunnableConfig, *, to_format: bool = False) -> Caller:
+        """Spends the turn's budget. The last call is kept for the structured response, if there is one."""
+        budget, rung = self.budget_of(turn), self.rung_of(turn)
+        if not to_format and budget.max_calls > 1 and self.formatter_of(config):
             budget = budget.model_copy(update={"max_calls": budget.max_calls - 1})
-        return Caller(self.model, budget, turn["usage"], config)
+        utility = self.ladder.utility_for(turn["options"].get("candidate"))
+        is_down = any("error" in each and each["candidate"] == utility.name for each in turn["attempts"])
+        if is_down:
+            utility = self.ladder.utility_for(rung.name)
+        return Caller(rung, budget, turn["usage"], config, utility)
 
-    def view(self, problem: Problem, turn: Turn, caller: Caller | None = None) -> TurnView:
-        domain = self.domain_of(turn)
+    def view(
+        self, problem: Problem, turn: Turn, config: RunnableConfig, caller: Caller | None = None
+    ) -> TurnView:
+        """The turn as the policy sees it."""
+        domain, options = self.domain_of(turn), turn["options"]
         kind = turn["kind"] if turn["attempts"] else "puzzle" if domain else None
+        # `batch` and tools cut the recursion limit to 25, which a long ladder could pass.
+        steps = config.get("recursion_limit")
         return TurnView(
             problem,
             self.styles,
             caller,
-            self.effort_of(turn),
-            turn["options"].get("kind", kind),
+            effort="low" if "style" in options else options.get("effort", self.effort),
+            kind=options.get("kind", kind),
+            may_be_open=turn["may_be_open"],
             recognised=domain is not None,
             searchable=bool(domain and domain.rules),
-            has_checks=self.has_checks(turn),
-            named_style=self.nameable.get(turn["options"].get("style")),
+            has_checks=bool(self.checkers) or domain is not None,
+            named_style=self.nameable.get(options.get("style")),
+            named_candidate=options.get("candidate"),
             attempts=turn["attempts"],
-            interrupted=turn["stopped"] is not None,
+            max_attempts=steps and steps // STEPS_PER_ATTEMPT - 1,
+            interrupted=bool(turn["stopped"] or turn["streamed_id"] or turn["tool_request"]),
             unsolvable=turn["unsolvable"],
             memo=turn["memo"],
         )
 
 
-def turn_of(state: State) -> Turn:
-    turn: Turn = state["turn"]
-    check_version("This thread's checkpoint", turn["version"], TURN_VERSION)
-    return turn
-
-
 def problem_of(messages: Sequence[BaseMessage], turn: Turn) -> Problem:
+    """The turn's question, with the kind that was settled for it."""
     given = turn["options"].get("choices", ())
     problem = read_problem(messages, given)
     if turn["kind"] == "open" and problem.choices and not given and problem.message:
@@ -117,21 +147,26 @@ def read_settings(
     name: str,
 ) -> Settings:
     offer = resolve_styles(styles)
-    # A list of the user's is also a limit on what a request may name.
+    # When the user lists styles, a request may name only those.
     nameable = BUILT_IN if styles is None else offer
     for domain in domains or ():
         if isinstance(domain, type) or not isinstance(domain, Domain):
             raise ValueError(f"{domain!r} is not a domain: pass an instance of a subclass of Domain.")
+    formatter = None if response_format is None else ResponseFormat(response_format)
+    selector = resolve_selector(selector)
+    ladder = load_ladder(model)  # after the quick checks, as it may download a model
+    if budget and budget.max_cost:
+        ladder.require_prices()
     return Settings(
+        ladder=ladder,
         styles=offer,
         nameable=nameable,
-        policy=create_policy(selector, offer, nameable),
+        policy=create_policy(selector, offer, nameable, ladder),
         effort=effort,
         budget=budget or Budget(),
         checkers=tuple(checkers),
         domains=[Game24()] if domains is None else tuple(domains),
-        system_prompt=system_prompt.text if isinstance(system_prompt, SystemMessage) else system_prompt,
-        formatter=None if response_format is None else Formatter(response_format),
+        system_prompt=SystemMessage(system_prompt) if isinstance(system_prompt, str) else system_prompt,
+        formatter=formatter,
         name=name,
-        model=load_model(model),  # last, as it may download one
     )

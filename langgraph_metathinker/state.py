@@ -1,20 +1,20 @@
 """The graph's input, output and working state. All but the messages is plain JSON, for checkpoints."""
 
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, cast
 
 from langchain_core.messages import AnyMessage
-from langgraph.channels import EphemeralValue
+from langgraph.channels import EphemeralValue, UntrackedValue
 from langgraph.graph import add_messages
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from langgraph_metathinker.budget import Budget, Usage
+from langgraph_metathinker.budget import NO_USAGE, Budget, Usage, upgrade_usage
 from langgraph_metathinker.llm import Caller
 from langgraph_metathinker.problem import MAX_CHOICES
-from langgraph_metathinker.results import Attempt, Reasoning, answered
-from langgraph_metathinker.vocabulary import Effort, Kind, Record, Stop
+from langgraph_metathinker.results import Attempt, Plan, Reasoning, answered, upgrade_attempt
+from langgraph_metathinker.vocabulary import Effort, Kind, Record, Stop, check_version
 
-TURN_VERSION = 1
+TURN_VERSION = 2
 
 
 class Options(Record):
@@ -25,14 +25,9 @@ class Options(Record):
     effort: Effort | None = None
     budget: Budget | None = None
     choices: list[str] | None = Field(default=None, max_length=MAX_CHOICES)
-
-
-class Plan(TypedDict):
-    """The attempt that is next, or was last."""
-
-    style: str
-    rationale: str
-    definition: NotRequired[dict[str, Any]]
+    candidate: str | None = None
+    confidence: bool | None = None
+    max_output_tokens: int | None = Field(default=None, gt=0, lt=2**63)
 
 
 class Turn(TypedDict):
@@ -43,12 +38,21 @@ class Turn(TypedDict):
     """The id of the turn's last input message."""
     options: dict[str, Any]
     kind: Kind
+    may_be_open: bool
+    """The selector could not tell whether the request has a definite answer, so the reply will."""
     domain: int | None
     """The index of the domain that recognised the question."""
     start: Any
+    """That domain's starting state."""
+
     plan: Plan
+    """The attempt that is next, or was last. The three keys below belong to it too."""
+    output_limit: int | None
+    ask_confidence: bool
+    as_written: bool
+
     memo: Any
-    """The selector's own notes."""
+    """The policy's own notes."""
     attempts: list[Attempt]
     checked: int
     """How many of the attempts `check` has seen."""
@@ -59,6 +63,10 @@ class Turn(TypedDict):
     unsolvable: bool
     streamed_id: str | None
     """The id of the message whose tokens went to `messages` mode."""
+    tool_request: dict[str, Any] | None
+    """A message in which the model called its own bound tools. It becomes the reply."""
+    has_fallback: NotRequired[bool]
+    """Set inside an engine: another candidate takes over if this one's provider is down."""
 
 
 class Input(TypedDict, total=False):
@@ -84,11 +92,56 @@ class State(TypedDict, total=False):
     """A Turn, or None between turns."""
     reasoning: Reasoning
     structured_response: Any
+    sent_messages: Annotated[bool, EphemeralValue]
+    """Whether this turn's input had `messages`. If not, all of them are from earlier turns."""
+    has_input: Annotated[bool, UntrackedValue]
+    """Never checkpointed, so it is absent when a run resumes."""
+
+
+def new_turn(message_id: str) -> Turn:
+    return Turn(
+        version=TURN_VERSION,
+        id=message_id,
+        options={},
+        kind="open",
+        may_be_open=False,
+        domain=None,
+        start=None,
+        plan=Plan(arm="direct", candidate=None, reasoning_effort=None, style="direct", rationale=""),
+        output_limit=None,
+        ask_confidence=False,
+        as_written=False,
+        memo=None,
+        attempts=[],
+        checked=0,
+        usage=NO_USAGE,
+        done=False,
+        stopped=None,
+        error=None,
+        unsolvable=False,
+        streamed_id=None,
+        tool_request=None,
+    )
+
+
+def turn_of(state: State) -> Turn:
+    """The turn that is under way, in today's format even if an earlier release stored it."""
+    turn: Turn = state["turn"]
+    check_version("This thread's checkpoint", turn["version"], TURN_VERSION)
+    if turn["version"] == TURN_VERSION:
+        return turn
+    upgraded = {
+        "version": TURN_VERSION,
+        "plan": {**new_turn("")["plan"], "arm": turn["plan"]["style"], **turn["plan"]},
+        "attempts": [upgrade_attempt(attempt) for attempt in turn["attempts"]],
+        "usage": upgrade_usage(turn["usage"]),
+    }
+    return cast(Turn, {**new_turn(turn["id"]), **turn, **upgraded})
 
 
 def charged(turn: Turn, caller: Caller, answer_in_hand: bool = False) -> Turn:
-    """The turn after a node's spending. A provider's fault is raised unless an answer would be lost."""
-    if caller.fault and not (answer_in_hand or answered(turn["attempts"])):
+    """The turn after a node's spending. A provider's fault is raised, unless the turn can still answer."""
+    if caller.fault and not (answer_in_hand or answered(turn["attempts"]) or turn.get("has_fallback")):
         raise caller.fault
     return {
         **turn,

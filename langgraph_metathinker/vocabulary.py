@@ -9,7 +9,7 @@ Kind = Literal["arithmetic", "math", "commonsense", "logic", "puzzle", "open"]
 Effort = Literal["low", "medium", "high"]
 Status = Literal["verified", "agreed", "unchecked", "unsolvable", "refuted", "no_answer"]
 Outcome = Literal["confirmed", "unchecked", "refuted", "cut_off", "no_answer", "error"]
-Stop = Literal["max_tokens", "max_calls", "max_seconds", "error"]
+Stop = Literal["max_tokens", "max_calls", "max_seconds", "max_cost", "error"]
 Step = Literal["select", "synthesize", "reason", "propose", "evaluate", "format"]
 
 

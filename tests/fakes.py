@@ -23,6 +23,7 @@ class Seen:
     messages: list
     cap: int | None
     output_tokens: int = 0
+    candidate: str | None = None
 
     @property
     def text(self):
@@ -58,6 +59,7 @@ class Scripted(BaseChatModel):
         call = Seen(
             metadata["metathinker_step"], metadata.get("metathinker_style"), messages, self.max_tokens
         )
+        call.candidate = metadata.get("metathinker_candidate")
         self.calls.append(call)
         reply = self.script.get(
             call.style if call.step == "reason" and call.style in self.script else call.step, ""

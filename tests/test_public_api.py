@@ -13,7 +13,9 @@ from langgraph_metathinker.cli import app
 SIGNATURES = {
     "create_metathinker": "model * styles selector effort budget checkers domains system_prompt "
     "response_format checkpointer name",
-    "Budget": "* max_tokens max_calls max_seconds",
+    "Budget": "* max_tokens max_calls max_seconds max_cost",
+    "Candidate": "model * name style reasoning_effort price",
+    "Price": "* input output cached_input",
     "Style": "* name description instructions search examples notations",
     "Search": "* frontier width depth",
     "Prompted": "model synthesize",

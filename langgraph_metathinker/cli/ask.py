@@ -14,15 +14,17 @@ from langgraph_metathinker.cli.common import (
     NO_ANSWER,
     JsonOption,
     MaxCallsOption,
+    MaxCostOption,
     MaxSecondsOption,
     MaxTokensOption,
-    ModelOption,
+    ModelsOption,
+    PriceOption,
     SelectorOption,
     StylesOption,
     err,
     faults_in_one_line,
-    model_name,
     print_json,
+    read_models,
     selector_or_path,
     styles_on_offer,
 )
@@ -37,7 +39,8 @@ def ask(
     question: Annotated[
         str | None, typer.Argument(help="Leave it out, or give -, to read standard input.")
     ] = None,
-    model: ModelOption = None,
+    models: ModelsOption = None,
+    prices: PriceOption = None,
     style: Annotated[str | None, typer.Option(help="Run this style and no other.")] = None,
     effort: Annotated[Effort, typer.Option(help="How many attempts to make.")] = "medium",
     selector: SelectorOption = "auto",
@@ -45,18 +48,21 @@ def ask(
     max_tokens: MaxTokensOption = DEFAULT_BUDGET.max_tokens,
     max_calls: MaxCallsOption = DEFAULT_BUDGET.max_calls,
     max_seconds: MaxSecondsOption = DEFAULT_BUDGET.max_seconds,
+    max_cost: MaxCostOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Answer a question, and show how and at what cost."""
     with faults_in_one_line():
-        # Whatever can be refused is, before a model is loaded.
+        # Check the arguments first, because loading a model can take a minute.
         question = _read_question(question)
         styles = _with_named(styles_on_offer(styles_file), style)
-        budget = Budget(max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds)
+        budget = Budget(
+            max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds, max_cost=max_cost
+        )
         from langgraph_metathinker.graph import create_metathinker
 
         graph = create_metathinker(
-            model_name(model),
+            read_models(models, prices),
             styles=styles,
             selector=selector_or_path(selector),
             effort=effort,

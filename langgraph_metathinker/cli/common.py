@@ -2,25 +2,60 @@
 
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 
 from langgraph_metathinker.budget import Budget
-from langgraph_metathinker.styles import DEFAULT_STYLES, Style
-from langgraph_metathinker.styles.files import load_styles
-from langgraph_metathinker.vocabulary import explain
+from langgraph_metathinker.candidates import Candidate, Price
+from langgraph_metathinker.styles import DEFAULT_STYLES, Style, load_styles
+from langgraph_metathinker.vocabulary import explain, unknown
 
 NO_ANSWER, FAULT = 1, 2
 
-# A model's text is never read as markup.
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class TextConsole(Console):
+    """Prints what models, providers and files say as text: never as markup, nor as a terminal's commands."""
+
+    def __init__(self, *, stderr: bool = False) -> None:
+        super().__init__(markup=False, emoji=False, highlight=False, stderr=stderr)
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else Segment(printable(segment.text), segment.style)
+
+
+out, err = TextConsole(), TextConsole(stderr=True)
+
+ModelsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model",
+        "-m",
+        help='"provider:name" or "local:<hub id or folder>", with an optional thinking level: NAME@low. '
+        "Repeat it for a ladder, cheapest first. "
+        "Default: METATHINKER_MODEL, else a provider whose key is set, else a small local model.",
+    ),
+]
+PriceOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--price",
+        metavar="MODEL=IN,OUT",
+        help="Dollars for a million input and output tokens, for a model with no listed price. "
+        "A third number prices cached input. With one model, MODEL= may be left out.",
+    ),
+]
+MaxCostOption = Annotated[float | None, typer.Option(help="Most dollars for a question.")]
 
 ModelOption = Annotated[
     str | None,
@@ -70,6 +105,51 @@ def model_name(given: str | None) -> str:
             f"Using {name}{weak}. Name {other} with --model provider:name.", style="yellow", soft_wrap=True
         )
     return name
+
+
+def printable(text: str) -> str:
+    return _CONTROL_CHARACTERS.sub("", text)
+
+
+def model_names(given: list[str] | None) -> list[str]:
+    """The names given with --model, or the default one."""
+    return given or [model_name(None)]
+
+
+def read_prices(given: list[str] | None, names: list[str]) -> dict[str, Price]:
+    """The --price of each name that has one. A price that names no thinking level holds at every level."""
+    from langgraph_metathinker.llm import split_level
+
+    priced = dict(_read_price(text, names) for text in given or ())
+    bare = {name: split_level(name)[0] for name in names}
+    for name in priced:
+        if name not in bare and name not in bare.values():
+            raise unknown("model in --price", name, names)
+    return {name: price for name in names if (price := priced.get(name) or priced.get(bare[name]))}
+
+
+def read_models(given: list[str] | None, prices: list[str] | None = None) -> str | list[Candidate]:
+    """The first argument of `create_metathinker`, from --model and --price. It loads no model."""
+    names = model_names(given)
+    priced = read_prices(prices, names)
+    if len(names) == 1 and not priced:
+        return names[0]
+    return [Candidate(name, price=priced.get(name)) for name in names]
+
+
+def _read_price(text: str, names: list[str]) -> tuple[str, Price]:
+    name, _, numbers = text.rpartition("=")
+    if not name and len(names) > 1:
+        raise ValueError(f"--price {text} must name its model, as in --price {names[0]}={text}.")
+    try:
+        dollars = [float(number.strip().removeprefix("$")) for number in numbers.split(",")]
+        fields = ("input", "output", "cached_input")[: len(dollars)]
+        return name.strip() or names[0], Price(**dict(zip(fields, dollars, strict=True)))
+    except ValueError:
+        raise ValueError(
+            f"--price {text} is not a price. Give dollars for a million input and output tokens, "
+            f"as in --price {name or names[0]}=0.4,1.6."
+        ) from None
 
 
 def selector_or_path(given: str) -> str | Path:

@@ -14,8 +14,7 @@ from langgraph_metathinker.cli.common import (
     print_json,
 )
 from langgraph_metathinker.domains import game24
-from langgraph_metathinker.styles import BUILT_IN, DEFAULT_STYLES
-from langgraph_metathinker.styles.files import load_styles
+from langgraph_metathinker.styles import BUILT_IN, DEFAULT_STYLES, load_styles
 
 commands = typer.Typer()
 

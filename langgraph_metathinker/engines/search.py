@@ -15,6 +15,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 from typing_extensions import TypedDict
 
+from langgraph_metathinker.answers import Answer
 from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
 from langgraph_metathinker.engines import tree as trees
 from langgraph_metathinker.engines.linear import MAX_REPLY_TOKENS, read_answer
@@ -112,7 +113,7 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[Command[str]
     space, caller = space_of(task), task.caller(turn, config)
     tree = _current_tree(state, space)
     lines: list[str] = []
-    answer = None
+    answer: Answer | str | None = None
     if wins := trees.with_status(tree, "win"):
         lines, answer = trees.path_to(tree, wins[0]), wins[0]["answer"]
     elif isinstance(space, ThoughtSpace) and turn["stopped"] != "error":
@@ -243,6 +244,9 @@ def finish_in_code(solve: Callable[[float], str | None], turn: Turn, caller: Cal
         return {**turn, "stopped": "error", "error": describe(outcome)}
     plan = turn["plan"]
     attempt = Attempt(
+        arm=SOLVER,
+        candidate=None,
+        reasoning_effort=None,
         style=SOLVER,
         rationale=f"{plan['rationale']} The model's search found nothing, so code finished it.",
         answer=outcome,

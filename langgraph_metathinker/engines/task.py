@@ -7,18 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import get_runtime
 
+from langgraph_metathinker.answers import Answer
 from langgraph_metathinker.budget import Usage
 from langgraph_metathinker.domains.base import Domain
 from langgraph_metathinker.llm import Caller
 from langgraph_metathinker.problem import Problem
+from langgraph_metathinker.prompts import build_prompt
 from langgraph_metathinker.results import Attempt, Progress
 from langgraph_metathinker.state import Turn
+from langgraph_metathinker.structured import ResponseFormat
 from langgraph_metathinker.styles import Style
 from langgraph_metathinker.vocabulary import Outcome
+
+_RESULT = 'Use the question\'s language. Finish with a line that starts "Answer:" and gives only the result.'
+_LETTER = 'Use the question\'s language. Finish with a line that starts "Answer:" and gives only the letter.'
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,8 @@ class Task:
     problem: Problem
     style: Style
     domain: Domain | None
-    system_prompt: str | None
+    system_prompt: SystemMessage | None
+    formatter: ResponseFormat | None
     feedback: str
     """Why earlier attempts failed."""
     caller: Callable[[Turn, RunnableConfig], Caller]
@@ -41,14 +48,18 @@ def current_task() -> Task:
     return get_runtime(Task).context
 
 
-def new_attempt(turn: Turn, text: str, answer: str | None, failure: Outcome, usage: Usage) -> Attempt:
-    """The planned attempt, as it stands before it is checked."""
+def new_attempt(
+    turn: Turn, text: str, answer: Answer | str | None, failure: Outcome, usage: Usage
+) -> Attempt:
+    """The planned attempt, before it is checked. `failure` is its outcome if it has no answer."""
+    value = answer.value if isinstance(answer, Answer) else answer
     outcome = failure if answer is None else "unchecked"
-    return cast(Attempt, {**turn["plan"], "answer": answer, "outcome": outcome, "usage": usage, "text": text})
-
-
-_RESULT = 'Use the question\'s language. Finish with a line that starts "Answer:" and gives only the result.'
-_LETTER = 'Use the question\'s language. Finish with a line that starts "Answer:" and gives only the letter.'
+    attempt = cast(
+        Attempt, {**turn["plan"], "answer": value, "outcome": outcome, "usage": usage, "text": text}
+    )
+    if isinstance(answer, Answer) and answer.stated != value:
+        attempt["stated_answer"] = answer.stated
+    return attempt
 
 
 def answer_format(task: Task) -> str:
@@ -60,12 +71,4 @@ def answer_format(task: Task) -> str:
 def prompt(
     task: Task, instructions: Sequence[str], examples: Sequence[tuple[str, str]], request: HumanMessage
 ) -> list[BaseMessage]:
-    conversation = task.problem.conversation
-    shown: list[BaseMessage] = []
-    if conversation:  # as turns, the examples would pass for a part of the conversation
-        instructions = [*instructions, *(f"\nExample:\n{question}\n{reply}" for question, reply in examples)]
-    else:  # turns carry a format far better than an instruction does
-        shown = [turn for question, reply in examples for turn in (HumanMessage(question), AIMessage(reply))]
-    parts = ["\n".join(filter(None, instructions)), task.system_prompt, *task.problem.system_texts]
-    system = "\n\n".join(filter(None, parts))
-    return [*([SystemMessage(system)] if system else []), *shown, *conversation, request]
+    return build_prompt(task.problem, task.system_prompt, instructions, examples, request)

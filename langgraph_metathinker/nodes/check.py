@@ -1,14 +1,15 @@
-"""Have code judge the last attempt, and decide whether the turn is over."""
+"""Have code judge the last attempt, and ask the policy whether the turn is over."""
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
 from langgraph.types import Command
 
+from langgraph_metathinker.answers import strip_thinking
 from langgraph_metathinker.domains.checkers import Checker, Ruling, run_checkers
 from langgraph_metathinker.jobs import OutOfTime, Routine
 from langgraph_metathinker.results import AttemptChecked
-from langgraph_metathinker.settings import Settings, problem_of, turn_of
-from langgraph_metathinker.state import State, Turn, charged, describe
+from langgraph_metathinker.settings import Settings, problem_of
+from langgraph_metathinker.state import State, Turn, charged, describe, turn_of
 
 
 def check(settings: Settings, state: State, config: RunnableConfig) -> Routine[Command[str]]:
@@ -17,23 +18,25 @@ def check(settings: Settings, state: State, config: RunnableConfig) -> Routine[C
     # The budget may have stopped the planned attempt before it began, and an earlier one is not judged twice.
     if len(turn["attempts"]) > turn["checked"]:
         answer = turn["attempts"][-1]["answer"]
-        if answer is not None and settings.has_checks(turn):
+        if answer is not None and (checkers := _checkers(settings, turn)):
             caller = settings.caller(turn, config)
+            reply = strip_thinking(turn["attempts"][-1]["text"]) or answer
             ruling = yield from run_checkers(
-                _checkers(settings, turn), problem, answer, config, caller.seconds_left
+                checkers, problem, answer, config, caller.seconds_left, reply=reply
             )
             turn = _ruled(charged(turn, caller), ruling)
         last = turn["attempts"][-1]
         get_stream_writer()(
             AttemptChecked(
                 type="attempt_checked",
+                candidate=last["candidate"],
                 style=last["style"],
                 answer=answer,
                 outcome=last["outcome"],
                 reason=last.get("reason"),
             )
         )
-    done = settings.policy.stop_reason(settings.view(problem, turn))
+    done = settings.policy.stop_reason(settings.view(problem, turn, config))
     turn = {**turn, "checked": len(turn["attempts"])}
     return Command(update={"turn": turn}, goto="respond" if done else "analyze")
 

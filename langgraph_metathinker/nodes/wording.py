@@ -8,12 +8,14 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Wording:
-    signs: str
+    clues: str
     """A pattern for words or letters that give the language away."""
     answer: str
     solved: str
+    verified: str
     unsolvable: str
     refuted: str
+    refused: str
     limit: str
     cut_off: str
     no_answer: str
@@ -24,5 +26,5 @@ _WORDINGS = [Wording(**table) for table in _TABLES.values()]
 
 
 def wording_for(question: str) -> Wording:
-    """The language with the most signs in the question. English is first, and so wins a tie."""
-    return max(_WORDINGS, key=lambda wording: len(re.findall(wording.signs, question[:1000].casefold())))
+    """The language with the most clues in the question. English is first, and so wins a tie."""
+    return max(_WORDINGS, key=lambda wording: len(re.findall(wording.clues, question[:1000].casefold())))

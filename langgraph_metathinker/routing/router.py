@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from langgraph_metathinker.jobs import Routine, function_job
+from langgraph_metathinker.llm import Ladder
 from langgraph_metathinker.results import Attempt, answered
 from langgraph_metathinker.routing.encoder import load_encoder
 from langgraph_metathinker.routing.policy import Policy, answer_numbers, next_style
@@ -48,21 +49,27 @@ class Router:
                 f"but its encoder {self._file.encoder!r} gives {dimensions}."
             )
 
-    def policy(self, styles: Mapping[str, Style]) -> Policy:
+    def policy(self, styles: Mapping[str, Style], ladder: Ladder | None = None) -> Policy:
         """The policy that follows this router. Raises ValueError if a style that it needs is not on offer."""
         if missing := [name for name in self._file.styles if name not in styles]:
             raise ValueError(
                 f"The router {self.path} needs styles that are not on offer: {', '.join(missing)}. "
                 f"Add them to `styles`, or fit a router on those offered: {', '.join(styles)}."
             )
-        return StyleRouterPolicy(self._file, lambda text: self._encoder.embed(text), self.cost_weight)
+        return StyleRouterPolicy(self._file, lambda text: self._encoder.embed(text), self.cost_weight, ladder)
 
 
 class StyleRouterPolicy(Policy):
     """Chooses among one model's styles. A kind that the file has no data for gets the default policy."""
 
-    def __init__(self, file: RouterFile, embed: Callable[[str], Vector], cost_weight: float) -> None:
-        super().__init__(Auto())
+    def __init__(
+        self,
+        file: RouterFile,
+        embed: Callable[[str], Vector],
+        cost_weight: float,
+        ladder: Ladder | None = None,
+    ) -> None:
+        super().__init__(Auto(), ladder)
         self.file, self.embed, self.cost_weight = file, embed, cost_weight
 
     def first_attempt(self, view: TurnView) -> Routine[Choice]:

@@ -1,6 +1,6 @@
 """What a selector or a policy is given, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
@@ -24,6 +24,15 @@ class Choice:
     rationale: str
     memo: Any = None
     """Plain JSON that comes back as `TurnView.memo` for the rest of the turn."""
+    candidate: str | None = None
+    """The name of the model that makes it. If a selector leaves it out, the policy fills it in."""
+    may_be_open: bool = False
+    """The request may have no definite answer, so the reply settles its kind."""
+    as_written: bool = False
+    """The style was asked for by name or measured, so even a model that thinks by itself is given it."""
+    ask_confidence: bool = False
+    output_limit: int | None = None
+    """A cap on the call's whole output, thinking included."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,8 @@ class TurnView:
     effort: Effort = "low"
     kind: Kind | None = None
     """The kind, if the user, a domain or an earlier attempt has settled it."""
+    may_be_open: bool = False
+    """As in the last `Choice`."""
     recognised: bool = False
     """A domain recognised the question."""
     searchable: bool = False
@@ -46,9 +57,14 @@ class TurnView:
     """A checker or a domain will judge each answer."""
     named_style: Style | None = None
     """The style that the request's options name."""
+    named_candidate: str | None = None
+    candidates: Sequence[str] = ()
+    """The names that a selector may choose among, cheapest first."""
     attempts: list[Attempt] = field(default_factory=list)
+    max_attempts: int | None = None
+    """How many attempts the run's recursion limit leaves room for."""
     interrupted: bool = False
-    """A limit or a fault has ended the turn."""
+    """A limit or a fault has ended the turn, or its reply has already gone to the user."""
     unsolvable: bool = False
     """Code has proved that there is no answer."""
     memo: Any = None
@@ -79,6 +95,8 @@ class Selector:
 
     synthesize = False
     """Whether the policy may ask for `new_style`."""
+    picks_candidate = False
+    """Whether it judges how strong a model a request needs. If not, an open one goes to the strongest."""
 
     def choose(self, view: TurnView) -> Routine[Choice]:
         """The question's kind and its first style."""

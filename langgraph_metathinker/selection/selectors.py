@@ -39,7 +39,9 @@ class Auto(Selector):
 class FunctionSelector(Selector):
     """Asks a function of the user's."""
 
-    def __init__(self, function: ChooseFunction, nameable: Mapping[str, Style]) -> None:
+    def __init__(
+        self, function: ChooseFunction, nameable: Mapping[str, Style], candidates: Sequence[str] = ()
+    ) -> None:
         self.function = function
         self.nameable = {**nameable, DIRECT.name: DIRECT}
 

@@ -69,6 +69,9 @@ def play(router: RouterFile, case: Case, effort: Effort) -> Played:
     def recorded(choice: Choice) -> Attempt:
         response = case.row.responses[choice.style.name]
         return Attempt(
+            arm=choice.style.name,
+            candidate=None,
+            reasoning_effort=None,
             style=choice.style.name,
             rationale=choice.rationale,
             answer=response.answer,
