@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessageChunk, BaseMessage, convert_to_open
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from pydantic import NonNegativeFloat, PositiveInt, PrivateAttr
 
-from langgraph_metathinker.models.engine import start_engine, stream_reply
+from langgraph_metathinker.models.mistral import start_engine, stream_reply
 
 
 class LocalChatModel(BaseChatModel):

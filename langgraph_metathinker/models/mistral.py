@@ -1,5 +1,6 @@
 """Start mistral.rs on a model's files, and read its replies."""
 
+import atexit
 import json
 import os
 import threading
@@ -9,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from langgraph_metathinker.models.files import model_folder
-from langgraph_metathinker.models.shutdown import holding_off_exit
 
 if TYPE_CHECKING:
     from mistralrs import ChatCompletionRequest, Runner
@@ -48,12 +49,12 @@ def start_engine(name: str, quantization: str | None) -> "Runner":
 
 def stream_reply(engine: Any, request: "ChatCompletionRequest") -> Iterator[Any]:
     """The pieces of a reply. The engine stops writing when this generator is closed or dropped."""
-    with _sending, holding_off_exit():
+    with _sending, _delaying_exit():
         context_length = engine.max_sequence_length()
         pieces = engine.send_chat_completion_request(request)
     try:
         while True:
-            with holding_off_exit():
+            with _delaying_exit():
                 piece = next(pieces, None)
             if piece is None:
                 return
@@ -91,3 +92,37 @@ def _with_flat_rope_settings(folder: Path) -> Iterator[Path]:
                 Path(view, file.name).symlink_to(file)
         Path(view, "config.json").write_text(json.dumps(config))
         yield Path(view)
+
+
+# Python aborts if a daemon thread returns from the engine while the interpreter is shutting down.
+_changed = threading.Condition()
+_threads_inside: set[int] = set()
+_callers: WeakSet[threading.Thread] = WeakSet()
+_exiting = threading.Event()
+
+
+@contextmanager
+def _delaying_exit() -> Iterator[None]:
+    """Make an exit wait for this block. Once an exit has begun, end the thread quietly instead."""
+    with _changed:
+        if _exiting.is_set():
+            raise SystemExit
+        _callers.add(threading.current_thread())
+        _threads_inside.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        with _changed:
+            _threads_inside.remove(threading.get_ident())
+            _changed.notify_all()
+
+
+@atexit.register
+def _wait_for_callers() -> None:
+    with _changed:
+        _exiting.set()
+        _changed.wait_for(lambda: not _threads_inside)
+    # These threads still run pydantic's native code as they end. An idle one never ends, hence the timeout.
+    for thread in list(_callers):
+        if thread.daemon:
+            thread.join(timeout=1)
