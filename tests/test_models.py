@@ -4,17 +4,19 @@ import os
 import subprocess
 import sys
 import threading
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from typing import Literal
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import HumanMessage, SystemMessage
+from pydantic import BaseModel
 from tokenizers import Tokenizer
 
-from langgraph_metathinker.models import DEFAULT_LOCAL_MODEL, default_model_name, load_model
+from langgraph_metathinker.models import DEFAULT_LOCAL_MODEL, LocalChatModel, default_model_name, load_model
+from langgraph_metathinker.models.conversion import converted
 from langgraph_metathinker.models.files import model_folder
 from tests.real_model import HUB_ID, small_model  # noqa: F401
 
@@ -29,14 +31,15 @@ def no_provider_settings(monkeypatch):
         monkeypatch.delenv(variable)
 
 
-@pytest.fixture(scope="module")
-def model(small_model):  # noqa: F811
-    return load_model(small_model).model_copy(update={"max_tokens": 16})
+@pytest.fixture(scope="module", params=["Q8_0", None], ids=["llama.cpp", "mistral.rs"])
+def model(small_model, request):  # noqa: F811
+    return LocalChatModel(model=HUB_ID, quantization=request.param, max_tokens=16)
 
 
 @pytest.fixture
-def saved_folder(small_model, tmp_path):  # noqa: F811
+def saved_folder(small_model, tmp_path, tmp_path_factory, monkeypatch):  # noqa: F811
     """The small model as transformers 5 saves it, with a context of 64 tokens."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path_factory.mktemp("assets"))
     source = model_folder(HUB_ID)
     for name in ["model.safetensors", "tokenizer.json", "generation_config.json"]:
         (tmp_path / name).symlink_to(source / name)
@@ -84,29 +87,26 @@ class Tokens(BaseCallbackHandler):
         self.started.set()
 
 
-class WatchedEngine:
-    """Tells when the engine's stream is dropped, which is what stops it, and whether it had ended."""
+class WatchedRuntime:
+    """Tells when the runtime's stream is dropped, which is what stops it, and whether it had ended."""
 
-    def __init__(self, engine):
-        self.engine = engine
-        self.max_sequence_length = engine.max_sequence_length
+    def __init__(self, runtime):
+        self.runtime = runtime
         self.dropped = threading.Event()
         self.ended = False
 
-    def send_chat_completion_request(self, request):
-        def pieces():
-            yield from self.engine.send_chat_completion_request(request)
+    def stream(self, request):
+        try:
+            yield from self.runtime.stream(request)
             self.ended = True
-
-        stream = pieces()
-        weakref.finalize(stream, self.dropped.set)
-        return stream
+        finally:
+            self.dropped.set()
 
 
 @pytest.fixture
 def watched(model):
     copy = model.model_copy(update={"max_tokens": 2000})
-    copy._engine = WatchedEngine(model._engine)
+    copy._runtime = WatchedRuntime(model._runtime)
     return copy
 
 
@@ -214,10 +214,10 @@ def test_the_local_model_answers_and_counts_as_its_tokenizer_does(model):
     assert reply.usage_metadata["output_tokens"] == len(tokenizer.encode(f"{reply.text}<|im_end|>").ids)
 
 
-def test_a_copy_with_a_cap_shares_the_engine_and_reports_the_cut(model):
+def test_a_copy_with_a_cap_shares_the_runtime_and_reports_the_cut(model):
     capped = model.model_copy(update={"max_tokens": 3})
     reply = capped.invoke(STORY)
-    assert capped._engine is model._engine
+    assert capped._runtime is model._runtime
     assert reply.usage_metadata["output_tokens"] == 3
     assert reply.response_metadata["finish_reason"] == "length"
     assert reply.response_metadata["normalized_finish_reason"] == "length"
@@ -255,29 +255,30 @@ def test_calls_from_threads_get_their_own_replies(model):
         assert city in reply.text
 
 
-def test_closing_the_stream_stops_the_engine(watched):
+def test_closing_the_stream_stops_the_runtime(watched):
     stream = watched.stream(STORY)
     next(stream)
     stream.close()
-    assert watched._engine.dropped.is_set()
-    assert not watched._engine.ended
+    assert watched._runtime.dropped.is_set()
+    assert not watched._runtime.ended
 
 
-async def test_the_loop_runs_during_a_call_and_cancelling_stops_the_engine(watched):
+async def test_the_loop_runs_during_a_call_and_cancelling_stops_the_runtime(watched):
     tokens = Tokens()
     call = asyncio.create_task(watched.ainvoke(STORY, {"callbacks": [tokens]}))
     await asyncio.to_thread(tokens.started.wait)
     call.cancel()
     with pytest.raises(asyncio.CancelledError):
         await call
-    assert await asyncio.to_thread(watched._engine.dropped.wait, 120)
-    assert not watched._engine.ended
+    assert await asyncio.to_thread(watched._runtime.dropped.wait, 120)
+    assert not watched._runtime.ended
 
 
-def test_a_process_prints_nothing_and_exits_cleanly_in_the_middle_of_a_call(small_model):  # noqa: F811
+def test_a_process_prints_nothing_and_exits_cleanly_in_the_middle_of_a_call(model):
     result = run_python(f"""
 import threading
-model, started = load_model({small_model!r}), threading.Event()
+from langgraph_metathinker.models import LocalChatModel
+model, started = LocalChatModel(model={HUB_ID!r}, quantization={model.quantization!r}), threading.Event()
 def read():
     for _ in model.stream({STORY!r}):
         started.set()
@@ -289,8 +290,44 @@ started.wait()
 
 
 def test_a_folder_saved_by_transformers_loads_and_keeps_to_its_context(saved_folder, model):
-    saved = load_model(f"local:{saved_folder}")
+    saved = LocalChatModel(model=str(saved_folder), quantization=model.quantization, max_tokens=16)
     assert saved.invoke(CAPITAL).text == model.invoke(CAPITAL).text
-    assert saved.invoke(STORY).response_metadata["finish_reason"] == "length"
+    assert saved.invoke(STORY, max_tokens=100).response_metadata["finish_reason"] == "length"
     with pytest.raises(ValueError, match="longer than the 64 tokens"):
         saved.invoke("word " * 100)
+
+
+def test_two_models_of_one_name_share_their_weights(model):
+    assert LocalChatModel(model=HUB_ID, quantization=model.quantization)._runtime is model._runtime
+
+
+def test_a_folder_is_converted_once_and_again_after_it_changes(saved_folder):
+    first = converted(saved_folder, "Q8_0")
+    written = first.stat().st_mtime_ns
+    assert converted(saved_folder, "Q8_0").stat().st_mtime_ns == written
+
+    (saved_folder / "chat_template.jinja").write_text("{{ messages[0].content }} retrained")
+    assert b"retrained" in converted(saved_folder, "Q8_0").read_bytes()
+    assert not first.exists()
+
+
+def test_a_model_runs_where_no_converted_copy_can_be_kept(saved_folder, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", saved_folder / "config.json")
+    assert "Paris" in load_model(f"local:{saved_folder}").invoke(CAPITAL, max_tokens=10).text
+
+
+def test_a_model_that_cannot_think_takes_only_none(model):
+    assert model.profile["reasoning_effort_levels"] == ["none"]
+    assert "Paris" in model.model_copy(update={"reasoning_effort": "none"}).invoke(CAPITAL).text
+    with pytest.raises(ValueError, match="no thinking level 'high': use none"):
+        LocalChatModel(model=HUB_ID, reasoning_effort="high")
+
+
+def test_a_forced_tool_call_fits_the_schema(model):
+    class Capital(BaseModel):
+        city: Literal["Paris", "Rome"]
+
+    reply = model.bind_tools([Capital], tool_choice="any").invoke(CAPITAL, max_tokens=60)
+    [call] = reply.tool_calls
+    assert (call["name"], reply.text) == ("Capital", "")
+    Capital(**call["args"])

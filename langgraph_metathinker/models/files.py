@@ -1,5 +1,6 @@
 """Find a local model's files, downloading them when they are not on disk yet."""
 
+import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,24 @@ def model_folder(name: str) -> Path:
             "saved with its tokenizer by `save_pretrained`."
         )
     return folder.resolve()
+
+
+def chat_template(folder: Path) -> str:
+    """The Jinja text that turns messages into the model's prompt. It is empty if the folder has none."""
+    if (file := folder / "chat_template.jinja").is_file():
+        return file.read_text(encoding="utf-8")
+    file = next(folder.glob("chat_template.json"), folder / "tokenizer_config.json")
+    template = json.loads(file.read_bytes()).get("chat_template") or ""
+    if isinstance(template, list):  # several templates, each with a name
+        template = {each["name"]: each["template"] for each in template}.get("default", "")
+    return str(template)
+
+
+def fingerprint(folder: Path) -> str:
+    """A short text that changes when a model is saved into the folder again."""
+    files = sorted(file for pattern in _WANTED for file in folder.glob(pattern))
+    versions = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(repr(versions).encode()).hexdigest()[:16]
 
 
 def _from_hub(hub_id: str) -> Path:
@@ -50,7 +69,7 @@ def _from_hub(hub_id: str) -> Path:
 def _missing_parts(folder: Path) -> list[str]:
     needed = ["config.json", "tokenizer.json", "tokenizer_config.json", *_weight_files(folder)]
     missing = [pattern for pattern in needed if not any(folder.glob(pattern))]
-    if not missing and not _has_chat_template(folder):
+    if not missing and not chat_template(folder):
         return ["a chat template"]
     return missing
 
@@ -61,8 +80,3 @@ def _weight_files(folder: Path) -> list[str]:
     if index.is_file():
         return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
     return ["*.safetensors"]
-
-
-def _has_chat_template(folder: Path) -> bool:
-    in_own_file = any(folder.glob("chat_template.*"))
-    return in_own_file or b'"chat_template"' in (folder / "tokenizer_config.json").read_bytes()

@@ -1,4 +1,4 @@
-"""Start mistral.rs on a model's files, and read its replies."""
+"""The mistral.rs runtime. It reads many architectures as they are, and quantizes them at each start."""
 
 import atexit
 import json
@@ -6,73 +6,70 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
-from langgraph_metathinker.models.files import model_folder
+from langgraph_metathinker.models.runtime import Delta, Request, prompt_too_long, usable_cores
 
-if TYPE_CHECKING:
-    from mistralrs import ChatCompletionRequest, Runner
-
-# An engine raises "Already borrowed" if two threads hand it a request at once.
+# A runner raises "Already borrowed" if two threads hand it a request at once.
 _sending = threading.Lock()
 
 
-def start_engine(name: str, quantization: str | None) -> "Runner":
-    """Load the model `name`, a path or a Hugging Face id, into memory."""
-    if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
-        raise ImportError(
-            'A local model needs the "local" extra: run `pip install ".[local]"` in the checkout, '
-            "or `pip install mistralrs huggingface-hub`."
-        )
-    folder = model_folder(name)
-    # The engine logs to standard output, where results go.
-    os.environ.setdefault("RUST_LOG", "off")
-    # Its threads wait for each other by spinning: with one on every core, any other work stalls them all.
-    os.environ.setdefault("CANDLE_NUM_THREADS", str(max(1, _usable_cores() // 2)))
-    import mistralrs
+class MistralRs:
+    def __init__(self, folder: Path, quantization: str | None) -> None:
+        # mistral.rs logs to standard output, where results go.
+        os.environ.setdefault("RUST_LOG", "off")
+        # Its threads wait for each other by spinning: with one on every core, any other work stalls them all.
+        os.environ.setdefault("CANDLE_NUM_THREADS", str(max(1, usable_cores() // 2)))
+        import mistralrs
 
-    try:
         with _with_flat_rope_settings(folder) as readable:
             weights = mistralrs.Which.Plain(str(readable), dtype=mistralrs.ModelDType.F32)
             # One call at a time: a batch of prompts fails on quantized weights on a CPU.
-            return mistralrs.Runner(weights, max_seqs=1, in_situ_quant=quantization)  # type: ignore[arg-type]
-    except ValueError as error:
-        reason = " ".join(str(error).split())
-        raise ValueError(
-            f"mistral.rs cannot load {name!r} ({reason}): name a text model that it supports."
-        ) from error
+            self.runner: Any = mistralrs.Runner(weights, max_seqs=1, in_situ_quant=quantization)  # type: ignore[arg-type]
 
+    def stream(self, request: Request) -> Iterator[Delta]:
+        import mistralrs
 
-def stream_reply(engine: Any, request: "ChatCompletionRequest") -> Iterator[Any]:
-    """The pieces of a reply. The engine stops writing when this generator is closed or dropped."""
-    with _sending, _delaying_exit():
-        context_length = engine.max_sequence_length()
-        pieces = engine.send_chat_completion_request(request)
-    try:
-        while True:
-            with _delaying_exit():
-                piece = next(pieces, None)
-            if piece is None:
-                return
-            yield piece
-    except ValueError as error:
-        if "Prompt sequence length" not in str(error):
-            raise
-        raise ValueError(
-            f"The prompt is longer than the {context_length} tokens that the local model can read: "
-            "shorten it, or name a model with a longer context."
-        ) from None
-    finally:
-        # Only dropping its stream stops the engine, and a traceback would keep this frame alive.
-        del pieces
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        native = mistralrs.ChatCompletionRequest(
+            messages=request.messages,
+            model="default",
+            max_tokens=request.max_tokens,
+            temperature=request.temperature,
+            stop_seqs=request.stop,
+            enable_thinking=request.thinking,
+            grammar=json.dumps(request.json_schema) if request.json_schema else None,
+            grammar_type="json_schema" if request.json_schema else None,
+            stream=True,
+        )
+        with _sending, _delaying_exit():
+            context_tokens = self.runner.max_sequence_length()
+            chunks = self.runner.send_chat_completion_request(native)
+        written = 0
+        try:
+            while True:
+                with _delaying_exit():
+                    chunk = next(chunks, None)
+                if chunk is None:
+                    return
+                written += 1
+                choice, usage = chunk.choices[0], chunk.usage
+                yield Delta(
+                    text=choice.delta.content or "",
+                    thinking=choice.delta.reasoning_content or "",
+                    output_tokens=usage.completion_tokens if usage else written,
+                    input_tokens=usage.prompt_tokens if usage else 0,
+                    finish_reason=choice.finish_reason,
+                )
+        except ValueError as error:
+            if "Prompt sequence length" not in str(error):
+                raise
+            raise prompt_too_long(context_tokens) from None
+        finally:
+            # Only dropping its stream stops the model, and a traceback would keep this frame alive.
+            del chunks
 
 
 @contextmanager
@@ -94,7 +91,7 @@ def _with_flat_rope_settings(folder: Path) -> Iterator[Path]:
         yield Path(view)
 
 
-# Python aborts if a daemon thread returns from the engine while the interpreter is shutting down.
+# Python aborts if a daemon thread returns from mistral.rs while the interpreter is shutting down.
 _changed = threading.Condition()
 _threads_inside: set[int] = set()
 _callers: WeakSet[threading.Thread] = WeakSet()

@@ -1,0 +1,128 @@
+"""How a local model's thinking and tool calls are written and read. A script stands in for the weights."""
+
+import json
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+
+from langgraph_metathinker.models import LocalChatModel
+from langgraph_metathinker.models.runtime import Delta
+
+CALL = '{"name": "weather", "arguments": {"city": "Zürich"}}'
+
+
+@tool
+def weather(city: str) -> str:
+    """Today's weather in a city."""
+    return f"Snow in {city}"
+
+
+class ScriptedRuntime:
+    """Writes one character a token, and thinks first when asked to."""
+
+    def __init__(self, replies):
+        self.replies, self.requests = iter(replies), []
+
+    def stream(self, request):
+        self.requests.append(request)
+        parts = [("", each) for each in "Hmm." * request.thinking] + [
+            (each, "") for each in next(self.replies)
+        ]
+        for written, (text, thinking) in enumerate(parts, 1):
+            yield Delta(text, thinking, written)
+        yield Delta("", "", len(parts) + 1, input_tokens=7, finish_reason="stop")
+
+
+@pytest.fixture
+def replying(tmp_path, monkeypatch):
+    pytest.importorskip("mistralrs")
+    for name in ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]:
+        (tmp_path / name).write_text("{}")
+    (tmp_path / "chat_template.jinja").write_text("{{ enable_thinking }}")
+
+    def replying(*replies, **settings):
+        monkeypatch.setattr(LocalChatModel, "_load", lambda *_: ScriptedRuntime(replies))
+        return LocalChatModel(model=str(tmp_path), **settings)
+
+    return replying
+
+
+@pytest.mark.parametrize(("level", "thought"), [(None, 4), ("low", 4), ("high", 4), ("none", 0)])
+def test_thinking_stays_out_of_the_text_and_is_counted(replying, level, thought):
+    reply = replying("Paris").model_copy(update={"reasoning_effort": level}).invoke("Where?")
+    assert reply.content == "Paris"
+    assert reply.additional_kwargs.get("reasoning_content", "") == "Hmm."[:thought]
+    assert reply.usage_metadata["output_token_details"] == {"reasoning": thought}
+    assert reply.usage_metadata["output_tokens"] == thought + 6
+
+
+def test_an_unknown_level_is_refused_with_the_valid_ones(replying):
+    with pytest.raises(ValueError, match="use none, low, medium, high"):
+        replying("Paris").model_copy(update={"reasoning_effort": "max"}).invoke("Where?")
+
+
+@pytest.mark.parametrize(
+    ("written", "text", "calls"),
+    [
+        (f"<tool_call>\n{CALL}\n</tool_call>", "", 1),
+        (f"Let me see. <tool_call>{CALL}</tool_call>", "Let me see. ", 1),
+        (f"<tool_call>{CALL}</tool_call><tool_call>{CALL}</tool_call>", "", 2),
+        (f"<tool_call>[{CALL}, {CALL}]</tool_call>", "", 2),
+        (f"<tool_call>{CALL}", "", 1),
+        (CALL, "", 1),
+        (f"\n```json\n{CALL}\n```", "", 1),
+    ],
+)
+def test_calls_are_read_as_small_models_write_them_and_never_streamed_as_text(replying, written, text, calls):
+    first, *rest = replying(written).bind_tools([weather]).stream("Snow?")
+    reply = first + rest
+    assert reply.text == text
+    assert [call["args"] for call in reply.tool_calls] == [{"city": "Zürich"}] * calls
+    assert len({call["id"] for call in reply.tool_calls}) == calls
+    assert reply.response_metadata["finish_reason"] == "tool_calls"
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["1 < 2, and <b>so</b> on <tool", '{"name": "Ana"}', "[]", '<tool_call>{"name": "weather", "ar'],
+)
+def test_what_is_not_a_call_stays_text(replying, written):
+    reply = replying(written).bind_tools([weather]).invoke("Snow?")
+    assert (reply.text, reply.tool_calls) == (written, [])
+
+
+def test_an_agent_is_shown_its_tools_its_calls_and_their_results(replying):
+    model = replying(f"<tool_call>{CALL}</tool_call>", "It snows.")
+    result = create_agent(model, [weather], system_prompt="Be brief.").invoke(
+        {"messages": [("user", "Snow?")]}
+    )
+    assert result["messages"][-1].text == "It snows."
+    system, _, call, response = model._runtime.requests[-1].messages
+    assert system["content"].startswith("Be brief.")
+    assert weather.description in system["content"]
+    assert call == {"role": "assistant", "content": f"<tool_call>\n{CALL}\n</tool_call>"}
+    assert response == {"role": "user", "content": "<tool_response>\nSnow in Zürich\n</tool_response>"}
+
+
+@pytest.mark.parametrize(
+    ("choice", "offered", "forced"),
+    [
+        (None, True, False),
+        ("auto", True, False),
+        ("none", False, False),
+        ("any", True, True),
+        ("weather", True, True),
+        ({"type": "function", "function": {"name": "weather"}}, True, True),
+    ],
+)
+def test_tool_choice(replying, choice, offered, forced):
+    model = replying(CALL)
+    model.bind_tools([weather], tool_choice=choice).invoke("Snow?")
+    [request] = model._runtime.requests
+    assert ("weather" in json.dumps(request.messages), request.json_schema is not None) == (offered, forced)
+
+
+def test_a_choice_of_an_unknown_tool_is_refused(replying):
+    with pytest.raises(ValueError, match="'rain', which is not among the tools"):
+        replying().bind_tools([weather], tool_choice="rain")
