@@ -1,11 +1,13 @@
 """Find the answer in a model's reply, put it in normal form, and compare two answers.
 
-Nothing here executes a model's text, and the time taken grows in line with its length.
+Start at `reader.read_answer` and `compare.same_answer`. Nothing here executes a model's text, and the time
+taken grows in line with its length.
 """
 
-from langgraph_metathinker.answers.compare import normalize, same_answer
+from langgraph_metathinker.answers.asking import allows_several_choices
+from langgraph_metathinker.answers.compare import Answer, final_answer, is_right, same_answer
 from langgraph_metathinker.answers.markers import find_marked
-from langgraph_metathinker.answers.reader import Answer, asks_or_declines, find_answer, is_right, read_answer
+from langgraph_metathinker.answers.reader import asks_or_declines, find_answer, normalize, read_answer
 from langgraph_metathinker.answers.replies import (
     read_fields,
     read_json_object,
@@ -15,7 +17,9 @@ from langgraph_metathinker.answers.replies import (
 
 __all__ = [
     "Answer",
+    "allows_several_choices",
     "asks_or_declines",
+    "final_answer",
     "find_answer",
     "find_marked",
     "is_right",

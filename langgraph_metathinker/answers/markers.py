@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from langgraph_metathinker.answers.compare import is_phrase, normalize, plain_text, unwrap
-from langgraph_metathinker.answers.notation import NUMBER, read_number
+from langgraph_metathinker.answers.notation import is_phrase, plain_text, unwrap
+from langgraph_metathinker.answers.quantities import Quantity, read_quantity
 from langgraph_metathinker.answers.replies import FENCED_BLOCK, code_of, looks_like_code
 
 
@@ -22,9 +22,11 @@ class Mark:
 
 _ANSWER = (
     "answer|respuesta|resposta|réponse|antwort|endantwort|risposta|antwoord|odpowiedź|odpověď|"
-    "svar|cevap|yanıt|jawaban|đáp[ ]án|ответ|відповідь|απάντηση|الإجابة|الجواب|תשובה|उत्तर|คำตอบ"
+    "svar|cevap|yanıt|jawaban|đáp[ ]án|ответ|відповідь|απάντηση|الإجابة|الجواب|תשובה|उत्तर|คำตอบ|"
+    "উত্তর|پاسخ|جواب|jibu"
 )
 _ANSWER_CJK = "答案|答え|解答|回答|정답|답변|답|答"
+_QUESTION_LABEL = "pregunta|pergunta|frage|вопрос|问题|問題|題目|题目|문제"
 _FINAL = "final|finale|definitiva|correcta|correta|correcte|akhir"
 
 _MARKER = re.compile(
@@ -36,6 +38,7 @@ _MARKER = re.compile(
     | (?P<label>
           (?: (?<![^\W_]) (?<!\bto\ ) (?:{_ANSWER}) (?:\ (?:{_FINAL}))? | {_ANSWER_CJK} )
           [*_]{{0,3}} \ ? [:：]
+        | 【(?:{_ANSWER_CJK})】 [:：]?
         | ^ [#* ]{{1,9}} (?:final\ )? answer \**+ [ \r]*+ $
         | ^ \#{{4}} (?= \ ? [^\n]{{1,80}}+ (?: \s*+ \Z | \s++ (?:question|q): ) ) (?!\ ?[#*]|\ step)
         | (?<!\S) \#{{4}} (?= \ ? [-$]? [\d.,/]++ [ \r]*+ $ )
@@ -46,7 +49,7 @@ _MARKER = re.compile(
           \ (?:is|would\ be|should\ be|must\ be|es|é|est|ist|lautet|è) \b (?!\ not\b) [*_]{{0,3}} :?
         | 答案[是为為][:：]? | 答えは | 정답은
       )
-    | (?P<next_question> ^ (?:question|q|problem): )
+    | (?P<next_question> ^ (?:question|q|problem|{_QUESTION_LABEL}) \ ?[:：] )
     """,
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
@@ -61,6 +64,26 @@ _PLACEHOLDER = re.compile(
 )
 _QUESTION = re.compile(r"[A-Z][a-z'’]++ .*\w\?")
 _MAX_NESTING = 3
+# What stands before a marker shows that it is not the reply's own answer.
+_WRONG = re.compile(
+    r"\b(?:wrong|incorrect|tempting|naive|mistaken|common|trap|intuitive) \**$|错误的?$", re.I
+)
+_SUPPOSED = re.compile(
+    r"\b(?:if|had|otherwise|(?:might|may|often|would) (?:think|say|guess))\b[^.\n]*$", re.I
+)
+# Two boxes are parts of one answer if no more than a unit, an "and" and a label stand between them.
+_DELIMITERS = r"(?:[\s$*]|\\[()\[\],; ]|\\q?quad){0,12}+"
+_BOX_LABEL = re.compile(r"(?<![\w\\^+*/-])(?<![-+*/] )([a-zA-Z](?:_\w)?) ?= ?[$\\( ]{0,3}$")
+_NEXT_BOX = re.compile(
+    rf"{_DELIMITERS}(?P<joint>(?:[,;，、]{_DELIMITERS})?"
+    rf"(?:\\text ?\{{ ?)?(?:and|or|和|或)(?: ?\}})?|[,;，、])?"
+    rf"{_DELIMITERS}(?:(?P<label>[a-zA-Z](?:_\w)?) ?= ?{_DELIMITERS})?\\boxed ?\{{"
+)
+_BOX_UNIT = re.compile(
+    r"(?:\$|\\\)|\\[,; ]| ){0,4}+(?P<unit>\\(?:text|mathrm) ?\{[^{}]{1,30}\}|\\?%|"
+    r"(?!(?:is|as|and|or|so|which)\b)[^\W\d_][\w/^]{0,20}(?: (?!(?:and|or)\b)[^\W\d_]{2,20}){0,2}"
+    r"(?=[.,;]| and |\s*+\Z|\n))"
+)
 
 
 def find_marked(text: str) -> str | None:
@@ -74,6 +97,11 @@ def find_marks(text: str) -> list[Mark]:
     return [_innermost(mark) for mark in _scan(text)]
 
 
+def marked_quantity(text: str) -> Quantity | None:
+    """The quantity that a marked text consists of, if it is one."""
+    return read_quantity(plain_text(unwrap(text))) if is_phrase(text) else None
+
+
 def _innermost(mark: Mark) -> Mark:
     for _ in range(_MAX_NESTING):
         if mark.fenced or looks_like_code(mark.text):
@@ -83,7 +111,7 @@ def _innermost(mark: Mark) -> Mark:
         inner = [each for each in _scan(mark.text) if each.text]
         if not inner:
             break
-        if inner[-1].in_passing and "\n" in mark.text and not NUMBER.fullmatch(normalize(inner[-1].text)):
+        if inner[-1].in_passing and "\n" in mark.text and not marked_quantity(inner[-1].text):
             break
         mark = replace(inner[-1], complete=mark.complete or inner[-1].complete, in_passing=False)
     return mark
@@ -91,7 +119,7 @@ def _innermost(mark: Mark) -> Mark:
 
 def _scan(text: str) -> Iterator[Mark]:
     """Read left to right and never look at the same text twice."""
-    position, answered = 0, False
+    position, answered, labelled = 0, False, False
     while marker := _MARKER.search(text, position):
         mark, position = None, marker.end()
         match marker.lastgroup:
@@ -102,13 +130,17 @@ def _scan(text: str) -> Iterator[Mark]:
             case "tag":
                 mark, position = _tagged(text, position)
             case "box":
-                mark, position = _boxed(text, position)
+                mark, position = _boxes(text, marker)
             case "json":
                 mark, position = _json_value(text, position)
             case "label" | "phrase":
                 mark, position = _labelled(text, marker)
+                lead_up = text[max(0, marker.start() - 100) : marker.start()]
+                if _WRONG.search(lead_up) or (labelled and mark.in_passing and _SUPPOSED.search(lead_up)):
+                    mark = None
         if mark:
             answered = answered or bool(mark.text)
+            labelled = labelled or (bool(mark.text) and not mark.in_passing)
             yield mark
 
 
@@ -129,6 +161,30 @@ def _tagged(text: str, start: int) -> tuple[Mark, int]:
     if block := FENCED_BLOCK.search(contents):
         return Mark(code_of(block), bool(end[0] or block["closing"]), fenced=True), end.end()
     return Mark(contents, complete=bool(end[0])), end.end()
+
+
+def _boxes(text: str, marker: re.Match[str]) -> tuple[Mark | None, int]:
+    """A box with the unit after it, or a run of boxes as one answer: `x = \\boxed{5}, y = \\boxed{4}`."""
+    first = _BOX_LABEL.search(text[max(0, marker.start() - 12) : marker.start()])
+    label, position = first[1] if first else None, marker.end()
+    parts: list[tuple[str | None, str]] = []
+    while True:
+        box, position = _boxed(text, position)
+        if box is None:
+            return None, position
+        unit = _BOX_UNIT.match(text, position) if box.text[-1:].isdigit() else None
+        if unit and marked_quantity(measured := f"{box.text} {unit['unit']}"):
+            box, position = replace(box, text=measured), unit.end()
+        parts.append((label, box.text))
+        following = _NEXT_BOX.match(text, position)
+        if not (following and (following["joint"] or (label and following["label"] not in (None, label)))):
+            break
+        label, position = following["label"], following.end()
+    if len(set(parts)) == 1:
+        return box, position
+    return replace(
+        box, text=", ".join(f"{name} = {part}" if name else part for name, part in parts)
+    ), position
 
 
 def _boxed(text: str, start: int) -> tuple[Mark | None, int]:
@@ -191,7 +247,8 @@ def _find(pattern: re.Pattern[str], text: str, start: int) -> re.Match[str]:
     return found
 
 
-_ITEM = r"(?:[-*•]\ |\d{1,4}[.)]\ |\**(?:Step|Day|Week|Phase|Move)\ \d)"
+# How far a labelled answer reaches: one line with remarks after it, or several lines of code or of a plan.
+_ITEM = r"(?:[-*•]\ |\(?[a-f]\)\ |\d{1,4}[.)]\ |\**(?:Step|Day|Week|Phase|Move)\ \d)"
 _REMARK = (
     r"[*(]{0,2}(?:This|That|These|It|I|We|Note|Explanation|Reason(?:ing)?|Because|Since|Hope|Let\ me|Wait"
     r"|Check(?=:)|Verification|The\ (?:query|code|function|plan))\b(?!\ ?=)"
@@ -239,7 +296,9 @@ def _stands_alone(line: str, following: str) -> bool:
         return True
     if _ARITHMETIC.fullmatch(line):
         return not _ARITHMETIC.fullmatch(following)  # a column of numbers or sums is one answer
-    if is_phrase(line) and read_number(plain_text(unwrap(line))) is not None:
-        return True
+    if quantity := marked_quantity(line):
+        # "6 hens" and then "4 goats" are two parts. "42" and then "6 bags of 7 make it." are not.
+        second = marked_quantity(following) if len(following.split()) <= 4 else None
+        return not (second and (quantity.unit or quantity.label) and (second.unit or second.label))
     is_brief = len(line.split()) <= 3 and not line.endswith((".", ","))
     return len(line) <= 4 or (is_brief and following.endswith((".", "!")))

@@ -5,7 +5,28 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-THINKING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning|scratchpad)>", re.IGNORECASE)
+_THINK = r"(?:\w{1,12}:)?(?:think|thinking|thought|reasoning|scratchpad)"
+# Model families spell the tags differently. The group `closing` is set for a tag that ends the thinking.
+THINKING_TAG = re.compile(
+    rf"""
+      <{_THINK}> | \[THINK\] | ◁think▷ | <\|(?:begin_of_thought|start_thinking)\|> | <\|channel>thought
+    | (?:<\|start\|>assistant)? <\|channel\|>(?:analysis|commentary)<\|message\|>
+    | (?P<closing>
+          </{_THINK}> | \[/THINK\] | ◁/think▷ | <\|(?:end_of_thought|end_thinking)\|> | <channel\|>
+        | (?:<\|start\|>assistant)? <\|channel\|>final<\|message\|>
+      )
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+# Tokens that a server should have removed. Those that only frame the reply go wherever they are.
+CONTROL_TOKEN = re.compile(r"<[|｜][\w▁]{1,40}[|｜]>|<(?:end_of_turn|eos)>|</s>(?=\s*+\Z)")
+_FRAME = re.compile(
+    r"(?<!`)<\|(?:(?:begin|end)_of_(?:box|solution)|(?:start|end)_response)\|>"
+    r"|(?:(?:<[|｜][\w▁]{1,40}[|｜]>|<end_of_turn>|<eos>)\s*+){1,3}\Z",
+    re.IGNORECASE,
+)
+
+_TEXT = re.compile(r"\S")
 
 # An unclosed fence runs to the end, so that a search never starts over from each opening.
 FENCED_BLOCK = re.compile(
@@ -28,7 +49,11 @@ _CODE = re.compile(
 
 
 def strip_thinking(reply: str) -> str:
-    """The reply without its thinking blocks. One that is never closed runs to the end."""
+    """The reply without its thinking and its control tokens.
+
+    A block that is never closed runs to the end. A closing tag with no opening one ends thinking that began
+    with the reply, since some chat templates write the opening tag themselves.
+    """
     # A tag that is quoted as code is the subject of the reply, not a part of its structure.
     quoted = FENCED_BLOCK.finditer(reply)
     block = next(quoted, None)
@@ -40,17 +65,19 @@ def strip_thinking(reply: str) -> str:
         in_code = (block and block.start() < tag.start()) or _is_quoted(tag)
         if start is not None and in_code:
             continue
-        if tag[1]:
-            # Some chat templates write the opening tag themselves, so the closing one comes alone.
-            if start:
+        if not tag["closing"]:
+            if start is not None:
                 shown.append(reply[start : tag.start()])
-            start = tag.end()
-        elif start is not None:
-            shown.append(reply[start : tag.start()])
             start = None
+            continue
+        if start and not _TEXT.search(reply, tag.end()):  # a stray tag after the reply hides nothing
+            shown.append(reply[start : tag.start()])
+        elif start is not None:
+            shown.clear()
+        start = tag.end()
     if start is not None:
         shown.append(reply[start:])
-    return "".join(shown).strip()
+    return _FRAME.sub("", "".join(shown)).strip()
 
 
 def _is_quoted(tag: re.Match[str]) -> bool:
@@ -72,17 +99,87 @@ def looks_like_code(text: str) -> bool:
     return _CODE.search(text) is not None
 
 
-_LINE = re.compile(r"[\s*]*\bconfidence\**:[ *]*(\d{1,3}(?:\.\d+)?) ?(%|/100)?[*.\s]*\Z", re.IGNORECASE)
+_CONFIDENCE = (
+    "confidence|confianza|confiança|confiance|confidenza|fiducia|konfidenz|zuversicht|vertrauen|уверенность"
+    "|置信度|信心|信頼度|確信度|自信度|신뢰도|확신도"
+)
+_FIGURE = r"\d{1,3}(?:[.,]\d{1,9})?|\.\d{1,9}"
+_CONFIDENCE_STATEMENT = re.compile(
+    rf"""
+    (?: (?: ^ [ \t>\#*_`(\[•-]{{0,12}} (?:(?:my|final|overall)\ )? )
+      | (?<=[^\s:：]) (?P<gap> [,;，]\ ? | \ [|/—–-]\ | \ ?[(\[（]
+                           | \ {{1,4}}(?-i:(?![*_]{{0,2}}c)) | (?<=。) | (?=<) )
+        [*_]{{0,2}} )
+    (?: (?: (?:{_CONFIDENCE}) (?:\ (?:level|score|rating|in\ (?:my|the|this)\ answer))?
+            (?:\ ?\((?:0\ ?(?:-|–|to)\ ?100)?%?\))? [*_]{{0,2}}
+            (?: \ ?[:：] | (?-i:(?<=Confidence)) (?:\ ?=|\ [-–—]|(?=\ \d|\r?\n\s{{0,2}}\d)) )
+          | <confidence> )
+        (?: (?:[\s*_`$~≈<>\[]|\\boxed\{{|\\\(|about|around|approximately){{0,12}}
+            (?: (?:very\ )?(?:high|medium|moderate|low) [ ,(-]{{1,3}} )?
+            (?P<figure>{_FIGURE}) (?:%?\ ?[-–]\ ?(?P<upper>{_FIGURE}))? (?!\d)
+            \ ? (?: (?P<percent>\\?[%％]|percent) | (?:/|out\ of)\ ?(?P<scale>100|10|5|1)\b )?
+            (?: [*_`$\]}})）.。!]|\\\)|</confidence> ){{0,6}}
+            (?: \ {{0,3}} (?: \( | [-–—,;]\ | (?<=\.\ ) | (?:because|since|as)\b )
+                (?:(?!answer:)[^\n]){{0,300}} )?
+          | [ *_]{{0,4}} (?: (?:very\ )?(?:high|medium|moderate|low|certain|n/a) [*_.)\]]{{0,4}} | \Z ) )
+      | I(?:\ am|['’]m)\ (?:about\ )?(?P<own_words>{_FIGURE})%\ (?:confident|sure|certain)
+        (?:\ (?:in|of|about)\ (?:this|that|it|my)(?:\ answer)?)? \.? )
+    [ \t\r]*+ $
+    """,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+_MENTIONS_CONFIDENCE = re.compile(rf"{_CONFIDENCE}|% (?:confident|sure|certain)", re.IGNORECASE)
+_ANSWER_LINE = re.compile(
+    r"^\W{0,9}(?:final )?answer\W{0,3}:|\\boxed|</answer>", re.IGNORECASE | re.MULTILINE
+)
+_MAX_STATEMENTS = 3
 
 
 def split_confidence(text: str) -> tuple[str, float | None]:
-    """The text without its closing Confidence line, and the confidence from 0 to 1."""
-    line = _LINE.search(text, max(0, len(text) - 200))
-    if line is None:
+    """Take the model's statement of confidence off a reply.
+
+    It counts if it closes the reply, follows the answer, or stands just before it. Elsewhere it is content.
+
+    Returns:
+        The text without the statement, and the confidence from 0 to 1. That is None if there is no
+        statement or it gives no usable figure ("Confidence: high").
+
+    >>> split_confidence("Answer: B\\n**Confidence:** 85%")
+    ('Answer: B', 0.85)
+    """
+    if not _MENTIONS_CONFIDENCE.search(text):
         return text, None
-    number = float(line[1])
-    value = number if "." in line[1] and number <= 1 and not line[2] else number / 100
-    return text[: line.start()], value if value <= 1 else None
+    confidence = None
+    for statement in reversed(list(_CONFIDENCE_STATEMENT.finditer(text))[-_MAX_STATEMENTS:]):
+        before, after = text[: statement.start()].rstrip(), text[statement.end() :]
+        line_before = before.rpartition("\n")[2]
+        follows_answer = _ANSWER_LINE.search(line_before if before.count("```") % 2 else before)
+        if follows_answer or not after.strip() or _ANSWER_LINE.match(after.lstrip()):
+            closes_bold = statement["gap"] and line_before.count("**") % 2  # **Answer: 5, Confidence: 90**
+            text = (before + ("**" if closes_bold else "") + after).rstrip()
+            confidence = _probability(statement) if confidence is None else confidence
+    return text, confidence
+
+
+def answering_text(reply: str, finished: bool = True) -> str:
+    """The part of a reply that may hold its answer: all but the thinking and the Confidence line."""
+    visible = strip_thinking(reply)
+    text = split_confidence(visible)[0]
+    # If the reply was cut off in its Confidence line, the line before had ended.
+    return text if finished or text == visible else text + "\n"
+
+
+def _probability(statement: re.Match[str]) -> float | None:
+    written = [each for each in statement.group("figure", "upper", "own_words") if each]
+    if not written:
+        return None
+    figure = sum(float(each.replace(",", ".")) for each in written) / len(written)
+    # The prompt asks for 0 to 100, so a bare 1 is one in a hundred, while 1.0 and 0.85 are fractions.
+    is_fraction = (
+        figure <= 1 and not written[-1].isdigit() and not (statement["percent"] or statement["own_words"])
+    )
+    probability = figure / int(statement["scale"] or (1 if is_fraction else 100))
+    return probability if probability <= 1 else None
 
 
 MAX_REPLY = 20_000
