@@ -10,7 +10,7 @@ EVERYONE = CARGO | {"farmer"}
 LOAD = re.compile(r"\b(wolf|goat|cabbage|nothing)\b")
 QUESTION = "A farmer must ferry a wolf, a goat and a cabbage over a river, one at a time. How?"
 
-State = dict[str, list[str]]  # who is on the far bank, and the loads that got them there
+Banks = dict[str, list[str]]  # who is on the far bank, and the loads that got them there
 
 
 class RiverCrossing(Domain):
@@ -21,15 +21,15 @@ class RiverCrossing(Domain):
     )
     examples = (("Near bank: cabbage farmer goat. Far bank: wolf", "take cabbage\ntake goat\ntake nothing"),)
 
-    def recognize(self, question: str) -> State | None:
+    def recognize(self, question: str) -> Banks | None:
         words = set(re.findall(r"\w+", question.lower()))
         return {"far": [], "loads": []} if words >= CARGO | {"river"} else None
 
-    def describe(self, state: State) -> str:
+    def describe(self, state: Banks) -> str:
         near = sorted(EVERYONE - set(state["far"]))
         return f"Near bank: {' '.join(near) or 'empty'}. Far bank: {' '.join(state['far']) or 'empty'}"
 
-    def play(self, state: State, line: str) -> Move | None:
+    def play(self, state: Banks, line: str) -> Move | None:
         if not (named := LOAD.search(line.lower())):
             return None
         far, boat = set(state["far"]), {"farmer", named[1]} - {"nothing"}
@@ -41,7 +41,7 @@ class RiverCrossing(Domain):
         answer = ", ".join(after["loads"]) if far ^ boat == EVERYONE else None
         return Move(f"take {named[1]}", after, answer)
 
-    def check(self, start: State, answer: str) -> Verdict:
+    def check(self, start: Banks, answer: str) -> Verdict:
         state = start
         for number, load in enumerate(LOAD.findall(answer.lower()), 1):
             if not (move := self.play(state, load)):

@@ -1,21 +1,43 @@
 """The Domain protocol, and the values that domains and checkers return."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`Verdict(True)` confirms an answer; `Verdict(False, "why")` refutes it."""
+    """What a checker says of an answer: `Verdict(True)` confirms it, `Verdict(False, "why")` refutes it.
+
+    Args:
+        ok: A truth value, such as a bool, a NumPy bool or a regular expression's match.
+        reason: Why the answer is wrong. The next attempt is told this.
+
+    Raises:
+        TypeError: If `ok` is a value that would count as true whatever it said: text such as "False",
+            another Verdict, or a function or a coroutine that was never run.
+    """
 
     ok: bool
     reason: str = ""
 
+    def __post_init__(self) -> None:
+        ok: object = self.ok
+        if (isinstance(ok, str | bytes | Verdict | Awaitable) or callable(ok)) and ok:
+            raise TypeError(f"A Verdict takes True or False first, then a reason, but it got {ok!r:.80}.")
+        object.__setattr__(self, "ok", bool(ok))
+
 
 @dataclass(frozen=True)
 class Move:
-    """A legal move: how to show it, the state it leads to, and whether that state ends the search."""
+    """A legal move in a domain's search.
+
+    Args:
+        text: The move as the model and the user see it.
+        state: The state that it leads to, as plain JSON.
+        answer: The whole answer, if this move wins.
+        dead_end: True if no move from here can win.
+    """
 
     text: str
     state: Any

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NotRequired, TypedDict
 
-from langgraph_metathinker.answers import strip_thinking
 from langgraph_metathinker.answers.markers import find_marks
+from langgraph_metathinker.answers.replies import answering_text
 from langgraph_metathinker.domains.base import Domain, Move, Verdict
 from langgraph_metathinker.domains.game24 import solver
 from langgraph_metathinker.domains.game24.expression import (
@@ -34,7 +34,8 @@ class Position(TypedDict):
 class Game24(Domain):
     """Reach a target from two to six numbers, each used once, with + - * / and brackets.
 
-    With `finish`, code solves the puzzle, or proves it unsolvable, when a search by the model fails.
+    Args:
+        finish: Whether code solves the puzzle, or proves it unsolvable, when a search by the model fails.
     """
 
     finish: bool = True
@@ -148,15 +149,24 @@ def _take(operand: str, hand: list[Term]) -> Term | None:
     return None
 
 
-# Forbidden operations are part of the run, or "4! * 1" would be read as something the model never said.
-_EQUATION = re.compile(r"(?:sqrt|\d\.\d|[-+*/^!()\[\]{}= \t\d])++")
+# A run of arithmetic takes in forbidden operations, functions and variables too. Otherwise a solution
+# that the model never gave would be lifted out of "4! * 1" or "log(8 / (3 - 8/3))".
+_EQUATION = re.compile(
+    r"""(?: \d\.\d | [-+*/^!%⌊⌋⌈⌉()\[\]{}=\ \t\d]
+          | (?<![A-Za-z]) \\? (?: [A-Za-z][A-Za-z_.]{0,20}+ \d{0,2} (?=\()
+                | (?:sqrt|log|ln|exp|abs|sin|cos|tan|b?mod|[lr]?floor|[lr]?ceil|pi|squared|cubed)
+                  (?![A-Za-z]) _? )
+          | (?<=[-+*/]\ ) [b-z] \b (?!\.\w) | \b [b-z] (?=\ [-+*/]) | \|(?=[\d(]) | (?<=[\d)])\|
+        )++""",
+    re.VERBOSE,
+)
 _LIST_MARK = re.compile(r"^ *+(?:[-*] |\d\d?[.)] )", re.MULTILINE)
 _OPERATION = re.compile(r"[\d)\]!] *+[-+*/^(]")
 
 
 def find_expression(reply: str, numbers: Sequence[int], target: int, finished: bool) -> str | None:
     """The marked expression, right or wrong. With none marked, the last that uses the whole hand."""
-    text = strip_thinking(reply)
+    text = answering_text(reply, finished)
     marks = [mark for mark in find_marks(text) if mark.text]
     if not finished and not (marks and marks[-1].complete):
         return None

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from langgraph_metathinker.answers.notation import plain_math
+from langgraph_metathinker.answers.notation import FRACTION_SIGN, plain_math
 from langgraph_metathinker.domains.base import Verdict
 
 _SUM, _PRODUCT, _ATOM = range(3)
@@ -21,6 +21,8 @@ _OPERATIONS = {
 
 
 class Term(NamedTuple):
+    """An expression with its exact value and the numbers that it uses."""
+
     value: Fraction
     text: str
     numbers: tuple[int, ...]
@@ -58,7 +60,6 @@ MAX_NESTING = 30
 
 _TOKEN = re.compile(r"[0-9]+(?:\.[0-9]+)?|\*\*|//|[^\W\d]+|\S")
 _TIMES = re.compile(r"(?<![^\W\d])[xX](?![^\W\d])")
-_FRACTION_SIGN = re.compile("[½¼¾⅓⅔]")
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _SYMBOLS = {"+", "-", "*", "/", *_CLOSING, *_CLOSING.values()}
 
@@ -71,6 +72,11 @@ def verify(expression: str, numbers: Sequence[int], target: int = 24) -> Verdict
     """Whether the expression uses each number once and comes to exactly the target; if not, why not.
 
     It may be in plain text or LaTeX, and may be an equation, every side of which must come to the target.
+
+    Args:
+        expression: The text to check. It is parsed, never executed.
+        numbers: The hand.
+        target: The value to reach.
 
     >>> verify("8 / (3 - 8/3) = 24", [3, 3, 8, 8]).ok
     True
@@ -96,7 +102,7 @@ def verify(expression: str, numbers: Sequence[int], target: int = 24) -> Verdict
 def plain_arithmetic(text: str) -> str:
     """The text with LaTeX, typographic signs and `x` for times written as + - * / and brackets."""
     # ½ is one number, not a 1 and a 2 from the hand.
-    text = _FRACTION_SIGN.sub(lambda sign: f" {unicodedata.numeric(sign[0]):.2f}", text)
+    text = FRACTION_SIGN.sub(lambda sign: f" {unicodedata.numeric(sign[0]):.2f}", text)
     return _TIMES.sub("*", plain_math(text).replace("\\*", "*")).replace("$", " ").replace("`", " ")
 
 
