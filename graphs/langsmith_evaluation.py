@@ -11,7 +11,7 @@ from langsmith import evaluate, tracing_context
 from langsmith.schemas import Example
 
 from graphs.metathinker import create_graph
-from langgraph_metathinker.integrations.langsmith import correctness, tokens
+from langgraph_metathinker.integrations.langsmith import correctness, cost, tokens
 
 ANSWERS = {"Six eggs cost $3. What do ten cost?": "5", "Make 24 from 3 3 8 8": "8 / (3 - 8 / 3)"}
 
@@ -26,5 +26,5 @@ if __name__ == "__main__":
         Example(id=uuid4(), inputs={"question": question}, outputs={"answer": expected})
         for question, expected in ANSWERS.items()
     ]
-    for row in evaluate(answer, data=examples, evaluators=[correctness, tokens], upload_results=False):
+    for row in evaluate(answer, data=examples, evaluators=[correctness, cost, tokens], upload_results=False):
         print(row["example"].inputs, {each.key: each.score for each in row["evaluation_results"]["results"]})

@@ -7,6 +7,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.graph.state import CompiledStateGraph
 from pydantic import Field, StringConstraints
 
+from langgraph_metathinker.answers import final_answer
 from langgraph_metathinker.domains import game24
 from langgraph_metathinker.problem import MAX_QUESTION_CHARACTERS
 from langgraph_metathinker.results import Reasoning
@@ -23,7 +24,7 @@ _ASSURANCES = {
 }
 
 
-class Question(Record):
+class _ReasonArguments(Record):
     question: Annotated[
         str,
         StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_QUESTION_CHARACTERS),
@@ -31,7 +32,7 @@ class Question(Record):
     ]
 
 
-class Solution(Record):
+class _VerifyArguments(Record):
     expression: str = Field(description='For example "8 / (3 - 8 / 3)".')
     numbers: list[int] = Field(min_length=1, description="The hand, for example [3, 3, 8, 8].")
     target: int = Field(default=24, description="The value to reach.")
@@ -41,6 +42,11 @@ def create_reasoning_tool(
     graph: CompiledStateGraph[Any, Any, Any, Any], *, name: str = "reason", description: str = DESCRIPTION
 ) -> BaseTool:
     """Make a tool of a graph from `create_metathinker`. The tool message's artifact is `reasoning`.
+
+    Args:
+        graph: The graph to ask. Each call stands alone, whatever its checkpointer.
+        name: The tool's name.
+        description: Tells the agent when to call it.
 
     Example:
         tool = create_reasoning_tool(create_metathinker("openai:gpt-5.4-mini"))
@@ -58,7 +64,7 @@ def create_reasoning_tool(
     return StructuredTool(
         name=name,
         description=description,
-        args_schema=Question,
+        args_schema=_ReasonArguments,
         func=reason,
         coroutine=areason,
         response_format="content_and_artifact",
@@ -69,9 +75,10 @@ def create_reasoning_tool(
 def _result(output: dict[str, Any]) -> tuple[str, Reasoning]:
     reasoning: Reasoning = output["reasoning"]
     # With no answer the reply says why, and an open request's reply is the result.
-    if reasoning["answer"] is None or reasoning["kind"] == "open":
+    answer = final_answer(reasoning)
+    if answer is None or reasoning["kind"] == "open":
         return str(output["messages"][-1].text), reasoning
-    return f"Answer: {reasoning['answer']} ({_ASSURANCES[reasoning['status']]})", reasoning
+    return f"Answer: {answer.stated} ({_ASSURANCES[reasoning['status']]})", reasoning
 
 
 def _bad_arguments(error: Any) -> str:
@@ -90,7 +97,7 @@ verify_game24: BaseTool = StructuredTool(
     description=(
         "Check a Game of 24 solution in exact arithmetic: each number used once, only + - * / and brackets."
     ),
-    args_schema=Solution,
+    args_schema=_VerifyArguments,
     func=_verify,
     handle_validation_error=_bad_arguments,
 )
