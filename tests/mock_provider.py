@@ -38,6 +38,8 @@ class Say:
     """Ends a stream after this many words, with no finish reason. Any other reply loses half its body."""
     delay: float = 0
     """Seconds before the reply, and before each part of a stream."""
+    cached_tokens: int = 0
+    """The part of the input that is reported as read from the prompt cache."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,8 @@ class ChatCompletions:
             "total_tokens": request.input_tokens + request.output_tokens,
             "completion_tokens_details": {"reasoning_tokens": min(say.hidden_tokens, request.output_tokens)},
         }
+        if say.cached_tokens:
+            usage["prompt_tokens_details"] = {"cached_tokens": say.cached_tokens}
         return {"usage": usage} if say.usage else {}
 
 

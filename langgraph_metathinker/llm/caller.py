@@ -1,14 +1,15 @@
 """Make the calls that a turn's budget can pay for, and count them."""
 
+import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from math import inf
 from threading import Semaphore
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
@@ -57,11 +58,6 @@ class Call:
     hide_confidence: bool = False
     """Keeps a closing `Confidence:` line out of the stream and of `Reply.shown`."""
 
-    @cached_property
-    def reserved_input(self) -> int:
-        """The tokens to set aside for the prompt until the provider has counted them."""
-        return count_messages(self.messages, RESERVE_MARGIN)
-
     def wanted_cap(self, provider: Provider, seen_thinking: bool) -> int:
         """The cap before the budget lowers it. It never passes one that the user set on the model."""
         room = thinking_room(provider, brief=self.step in UTILITY_STEPS, if_sure=bool(self.reply_limit))
@@ -80,8 +76,9 @@ class _Planned:
 
     call: Call
     rung: Rung
-    """Its model is the one that this run's configuration picks."""
+    """Its model is the one that this run's configuration picks, with the call's tools bound."""
     observed: Observed
+    reserved_input: int
     cap: int
     lowered_by: Stop | None = None
     """The limit of the budget that made the cap smaller than the call wanted."""
@@ -199,11 +196,14 @@ class Caller:
         seen, key = observed(rung.model), id(rung.model)
         if key not in self._resolved:  # a configurable model builds a new client each time
             self._resolved[key] = resolved(rung.model, self.config)
-        cap = max(call.wanted_cap(provider, seen.thinks) for provider in providers_of(self._resolved[key]))
+        model = with_bound(self._resolved[key], call.bind) if call.bind else self._resolved[key]
+        providers = providers_of(model)
+        reserved = _reserve_for_input(call.messages, providers[0])
+        cap = max(call.wanted_cap(provider, seen.thinks) for provider in providers)
         # With a long prompt, our estimate would waste much of the context, so the server is asked again.
-        if seen.limit and (fitting := seen.limit.cap_for(call.reserved_input)) >= seen.limit.tokens / 2:
+        if seen.limit and (fitting := seen.limit.cap_for(reserved)) >= seen.limit.tokens / 2:
             cap = min(cap, max(fitting, MIN_OUTPUT_TOKENS))
-        return _Planned(call, replace(rung, model=self._resolved[key]), seen, cap)
+        return _Planned(call, replace(rung, model=model), seen, reserved, cap)
 
     def _plan_within_budget(self, calls: Sequence[Call], keep: Call | None) -> tuple[list[_Planned], Stop]:
         """The calls that can start now, and the limit that holds back the next."""
@@ -231,9 +231,9 @@ class Caller:
 
     def _rates(self, plan: _Planned) -> dict[Stop, tuple[float, float]]:
         """For each limit, what the call's input takes of it, and what each output token takes."""
-        rates: dict[Stop, tuple[float, float]] = {"max_tokens": (plan.call.reserved_input, 1)}
+        rates: dict[Stop, tuple[float, float]] = {"max_tokens": (plan.reserved_input, 1)}
         if self.budget.max_cost:
-            rates["max_cost"] = quote(plan.rung, plan.call.messages, plan.call.reserved_input)
+            rates["max_cost"] = quote(plan.rung, plan.call.messages, plan.reserved_input)
         return rates
 
     def _send(
@@ -258,8 +258,6 @@ class Caller:
 
     def _model_for(self, plan: _Planned) -> ChatModel:
         call, model = plan.call, plan.rung.model
-        if call.bind:
-            model = with_bound(model, call.bind)
         sampling = self.config.get("configurable", {}).get("metathinker_sampling")
         if sampling and call.step not in UTILITY_STEPS:
             # A stop text is meant for the reply, and would cut a search's proposals short.
@@ -293,10 +291,17 @@ class Caller:
         return outcome
 
 
+def _reserve_for_input(prompt: Sequence[BaseMessage], provider: Provider) -> int:
+    """The tokens to set aside until the provider has counted the prompt, and any tools or schema with it."""
+    schemas = [provider.bound[key] for key in ("tools", "response_format") if provider.bound.get(key)]
+    described = [SystemMessage(json.dumps(schemas, ensure_ascii=False, default=str))] if schemas else []
+    return count_messages([*prompt, *described], RESERVE_MARGIN)
+
+
 def _lower_refused_cap(plan: _Planned, outcome: Reply | Exception) -> bool:
     """If the server refused the cap and named its limit, lower the cap to fit and remember the limit."""
     limit = ServerLimit.named_in(outcome) if isinstance(outcome, Exception) else None
-    fitting = limit.cap_for(limit.prompt_tokens or plan.call.reserved_input) if limit else 0
+    fitting = limit.cap_for(limit.prompt_tokens or plan.reserved_input) if limit else 0
     if not MIN_OUTPUT_TOKENS <= fitting < plan.cap:
         return False
     plan.cap, plan.lowered_by, plan.observed.limit = fitting, None, limit

@@ -92,7 +92,7 @@ def _load(candidate: Candidate, load_named: Callable[[str], ChatModel]) -> Rung:
     if level := level or named_level:
         model = with_level(model, level)
     # A configurable model takes its level only when a run picks it. Picking the default now checks it.
-    default = resolved(model, {}) if level and own_name(innermost(model)[0]) else model
+    default = resolved(model, {}) if level and all(map(own_name, innermost(model))) else model
     return Rung(candidate.name or name, model, candidate.style, level, candidate.price, thinks(default))
 
 

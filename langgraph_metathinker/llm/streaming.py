@@ -6,13 +6,12 @@ Only the handlers behind `stream_mode="messages"` and `astream_events` are filte
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from copy import copy
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
-from langchain_core.tracers._streaming import _StreamingCallbackHandler
+from langchain_core.tracers._streaming import _StreamingCallbackHandler, _V2StreamingCallbackHandler
 
 from langgraph_metathinker.answers import strip_thinking
 from langgraph_metathinker.llm.replies import Reply, is_commentary
@@ -131,7 +130,6 @@ class StreamFilter:
 
     def on_stream_event(self, event: Any, **kwargs: Any) -> Iterator[_Event]:
         """Version 3 of the stream protocol, in which the reply's text blocks become one."""
-        self._got_chunks = False
         part = event.get("content") or event.get("delta") or {}
         if event["event"] == "message-finish":
             yield from self._finish_text_block()
@@ -182,8 +180,11 @@ def filtered(handler: BaseCallbackHandler, stream_filter: StreamFilter) -> BaseC
 
         return adeliver if inspect.iscoroutinefunction(getattr(handler, name)) else deliver
 
-    stand_in = copy(handler)
-    for name in ("on_llm_new_token", "on_llm_end", "on_stream_event"):
+    stand_in = object.__new__(type(handler))  # `copy.copy` gives some handlers back as they are
+    vars(stand_in).update(vars(handler))
+    # A provider may report each token both ways, and a handler reads only one.
+    on_token = "on_stream_event" if isinstance(handler, _V2StreamingCallbackHandler) else "on_llm_new_token"
+    for name in (on_token, "on_llm_end"):
         setattr(stand_in, name, forward(name))
     return stand_in
 

@@ -27,13 +27,8 @@ def with_level(model: Any, level: str) -> Any:
 
 def at_lowest_level(model: Any) -> Any:
     """The model at the lowest level that it is known to take. With no such level, the model itself."""
-
-    def lower(provider: Provider) -> Changes:
-        lowest = provider.lowest_level
-        return _set_level(provider, lowest) if lowest and lowest != provider.level else {}
-
-    may_change = is_configurable(model) or any(map(lower, providers_of(model)))
-    return reconfigured(model, lower) if may_change else model
+    may_change = is_configurable(model) or any(each.set_lowest_level() for each in providers_of(model))
+    return reconfigured(model, lambda provider: provider.set_lowest_level()) if may_change else model
 
 
 def thinks(model: Any) -> bool:

@@ -1,5 +1,6 @@
 """Estimate token counts with no tokenizer to download."""
 
+import json
 import re
 from collections.abc import Sequence
 from math import ceil
@@ -16,6 +17,8 @@ RESERVE_MARGIN = 1.4
 # character. Counting bytes instead would halve the length of a reply that is mostly digits and symbols.
 _TOKEN = re.compile(r" ?[A-Za-z]{1,8}| ?[!-/:-@\[-`{-~]{1,2}|\s+|.")
 
+_NOT_ATTACHMENTS = ("text", "tool_use", "tool_call", "function_call")
+
 
 def count_tokens(text: str) -> int:
     """About how many tokens a text has."""
@@ -31,11 +34,16 @@ def count_messages(messages: Sequence[BaseMessage], margin: float = 1) -> int:
     """
     total = TOKENS_PER_MESSAGE * len(messages)
     for message in messages:
-        text = message.text
+        text = str(message.text)
+        if tool_calls := getattr(message, "tool_calls", None):
+            text += json.dumps(
+                [(call["name"], call["args"]) for call in tool_calls], ensure_ascii=False, default=str
+            )
         total += min(ceil(count_tokens(text) * margin), len(text))
         if isinstance(message.content, list):
             attachments = (
-                isinstance(block, dict) and block.get("type") != "text" for block in message.content
+                isinstance(block, dict) and block.get("type") not in _NOT_ATTACHMENTS
+                for block in message.content
             )
             total += TOKENS_PER_ATTACHMENT * sum(attachments)
     return total

@@ -3,7 +3,13 @@
 import asyncio
 import warnings
 
+from langchain_core.messages import HumanMessage
 from langchain_core.tracers.base import BaseTracer
+
+from langgraph_metathinker import Budget
+from langgraph_metathinker.budget import NO_USAGE
+from langgraph_metathinker.jobs import drive
+from langgraph_metathinker.llm import Call, Caller, load_ladder
 
 QUESTION = "Tom has 3 apples and buys 4 more. How many apples does he have?"
 PUZZLE = "Make 24 from 4 9 10 13"
@@ -39,6 +45,14 @@ def stream_events(graph, request, config=None):
     """Version 3 takes another path through a chat model."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return graph.stream_events(request, config, version="v3").output
+
+
+def call(models, step="reason", *, config=None, budget=None, messages=None, **arguments):
+    """One call with no graph around it. Gives the reply and the caller."""
+    ladder = load_ladder(models)
+    caller = Caller(ladder.rungs[-1], budget or Budget(), NO_USAGE, config or {}, ladder.utility)
+    room = 4096 if step == "reason" else 60
+    return drive(caller.ask(Call(step, messages or [HumanMessage(QUESTION)], room, **arguments))), caller
 
 
 def counts(usage):

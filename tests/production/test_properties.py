@@ -182,8 +182,7 @@ def assert_within(budget, calls):
     assert len(calls) <= budget.max_calls
     billed = [call for call in calls if not call.failed]
     underestimate = sum(
-        max(call.input_tokens - count_messages(call.messages, RESERVE_MARGIN), 0)
-        for call in billed
+        max(call.input_tokens - count_messages(call.messages, RESERVE_MARGIN), 0) for call in billed
     )
     assert sum(call.input_tokens + call.output_tokens for call in billed) <= budget.max_tokens + underestimate
 

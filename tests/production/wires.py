@@ -33,7 +33,7 @@ class Responses(OpenAI):
             "input_tokens": request.input_tokens,
             "output_tokens": request.output_tokens,
             "total_tokens": request.input_tokens + request.output_tokens,
-            "input_tokens_details": {"cached_tokens": 0},
+            "input_tokens_details": {"cached_tokens": say.cached_tokens},
             "output_tokens_details": {"reasoning_tokens": min(say.hidden_tokens, request.output_tokens)},
         }
         return self._head(request, "response") | {
@@ -71,7 +71,11 @@ class Anthropic:
             "model": request.body["model"],
             "content": [{"type": "text", "text": "".join(words)}] if words else [],
             "stop_reason": "refusal" if say.refusal else "max_tokens" if truncated else "end_turn",
-            "usage": {"input_tokens": request.input_tokens, "output_tokens": request.output_tokens},
+            "usage": {
+                "input_tokens": request.input_tokens - say.cached_tokens,
+                "cache_read_input_tokens": say.cached_tokens,
+                "output_tokens": request.output_tokens,
+            },
         }
 
     def stream(self, request, say, words, truncated):
@@ -142,6 +146,7 @@ class Google:
             "promptTokenCount": request.input_tokens,
             "candidatesTokenCount": request.output_tokens - hidden,
             "thoughtsTokenCount": hidden,
+            "cachedContentTokenCount": say.cached_tokens,
             "totalTokenCount": request.input_tokens + request.output_tokens,
         }
         finish = "SAFETY" if say.refusal else "MAX_TOKENS" if truncated else "STOP"
@@ -168,7 +173,7 @@ WIRES = {
 
 
 @contextmanager
-def serving(provider, script, **settings):
+def serving(provider, script, wire=None, **settings):
     """A mock of the provider, and a model that calls it."""
-    with MockProvider(script, WIRES[provider]) as server:
+    with MockProvider(script, wire or WIRES[provider]) as server:
         yield server, WIRES[provider].model(server, **settings)

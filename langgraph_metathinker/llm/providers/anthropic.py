@@ -63,6 +63,13 @@ class Anthropic(Provider):
         is_kept = own.get("type") == "adaptive" or (own.get("type") == "enabled" and takes_budget)
         return changes | {"reasoning_effort": level, "thinking": own if is_kept else None}
 
+    def set_lowest_level(self) -> Changes:
+        changes = super().set_lowest_level()
+        # An effort also shortens a reply that is written without thinking.
+        return (
+            changes | {"reasoning_effort": "low"} if self.profile.get("reasoning_effort_levels") else changes
+        )
+
     @property
     def has_default_cap(self) -> bool:
         # ChatAnthropic fills in an unset cap before pydantic notes what was set. The only trace is that

@@ -81,7 +81,10 @@ class Provider:
     def level(self) -> str | None:
         """The level that the settings ask for: "on" if they name none, and None if they are silent."""
         found = (_level_in(group.get(switch)) for group in self.groups for switch in _SWITCHES)
-        return next(filter(None, found), None)
+        levels = list(filter(None, found))
+        if levels[:1] == ["on"]:  # another setting may say how much
+            return next((level for level in levels if level not in ("on", "none")), "on")
+        return next(iter(levels), None)
 
     @property
     def default_level(self) -> str | None:
@@ -112,6 +115,10 @@ class Provider:
         if isinstance(self.settings.get("reasoning"), dict):
             return {"reasoning": with_effort(self.settings["reasoning"], level)}
         return {"reasoning_effort": level}
+
+    def set_lowest_level(self) -> Changes:
+        lowest = self.lowest_level
+        return self.set_level(lowest) if lowest and lowest != self.level and self.levels != ["none"] else {}
 
     # Output caps
 

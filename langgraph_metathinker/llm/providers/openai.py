@@ -57,23 +57,15 @@ class OpenAI(Provider):
             return str(self.profile.get("reasoning_effort_default") or "none")
         return "medium" if _EARLY_REASONER.match(self.name) else super().default_level
 
-    @property
-    def lowest_level(self) -> str | None:
-        if self.levels:
-            return super().lowest_level
-        # A chat template has only on and off.
-        if "chat_template_kwargs" in self.passed_on.get("extra_body", {}) and self.level:
-            return "none"
-        return "low" if _EARLY_REASONER.match(self.name) and not self.level else super().lowest_level
-
     def set_level(self, level: str) -> Changes:
         body = dict(self.passed_on.get("extra_body", {}))
         body.pop("reasoning_effort", None)
         if isinstance(body.get("reasoning"), dict):  # OpenRouter's form
             return {"extra_body": body | {"reasoning": with_effort(body["reasoning"], level)}}
         if isinstance(body.get("thinking"), dict):  # DeepSeek's switch, and Anthropic's behind a gateway
-            off = level == "none"
-            body["thinking"] = body["thinking"] | {"type": "enabled"} if not off else {"type": "disabled"}
+            body["thinking"] = (
+                {"type": "disabled"} if level == "none" else body["thinking"] | {"type": "enabled"}
+            )
         if "enable_thinking" in body:
             body["enable_thinking"] = level != "none"
         # vLLM and llama.cpp pass this to the chat template. Ollama ignores it and reads the level.
@@ -85,6 +77,22 @@ class OpenAI(Provider):
         if self._is_reasoner and level != "none":
             changes |= {"temperature": None, "top_p": None}
         return changes
+
+    def set_lowest_level(self) -> Changes:
+        if self.levels:
+            return super().set_lowest_level()
+        if (self.level or self.default_level) in (None, "none", "minimal"):
+            return {}
+        if self._is_own_server and _OPEN_MODEL.search(self.name):
+            return self.set_level("none")
+        # The name may stand for any model, and "low" is the only level that all of them take.
+        body = self.passed_on.get("extra_body", {})
+        if "chat_template_kwargs" not in body:
+            changes = self.set_level("low")
+            (changes["extra_body"] or {}).pop("chat_template_kwargs", None)
+            return changes
+        effort = "low" if self.settings["reasoning_effort"] else None
+        return self.set_level("none") | {"reasoning_effort": effort}
 
     def set_cap(self, cap: int) -> Changes:
         changes = super().set_cap(cap)
