@@ -8,12 +8,23 @@ import re
 from fractions import Fraction
 from zlib import crc32
 
+import pytest
 from hypothesis import HealthCheck, event, given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langgraph_metathinker import Budget, Game24, Prompted, Search, Style, Verdict, create_metathinker
+from langgraph_metathinker import (
+    Budget,
+    Candidate,
+    Game24,
+    Price,
+    Prompted,
+    Search,
+    Style,
+    Verdict,
+    create_metathinker,
+)
 from langgraph_metathinker.llm.tokens import RESERVE_MARGIN, count_messages
 from langgraph_metathinker.styles import BUILT_IN
 from tests.fakes import every_move, scripted
@@ -114,7 +125,17 @@ def breaks(problem, answer):
 
 
 budgets = st.fixed_dictionaries(
-    {}, optional={"max_calls": st.integers(1, 30), "max_tokens": st.integers(1, 60).map(lambda n: 2 * n * n)}
+    {},
+    optional={
+        "max_calls": st.integers(1, 30),
+        "max_tokens": st.integers(1, 60).map(lambda n: 2 * n * n),
+        "max_cost": st.integers(1, 60).map(lambda n: n * n / 1e5),
+    },
+)
+ladders = st.lists(
+    st.sampled_from([Price(input=0, output=0), Price(input=1, output=4), Price(input=5, output=25)]),
+    min_size=1,
+    max_size=3,
 )
 efforts = st.sampled_from(["high", "medium", "low"])
 
@@ -153,13 +174,30 @@ def batch(graph, request, config):
     return graph.batch([request], config)[0]
 
 
-def model_for(script):
+def models_for(script, prices, needs_price):
+    """The first argument of `create_metathinker`, and the list that all of its calls are added to."""
+    models = [model_for(script, price) for price in prices]
+    for model in models:
+        model.calls = models[0].calls
+    ladder = [Candidate(models[n], name=f"rung {n}", price=price) for n, price in enumerate(prices)]
+    return ladder if needs_price or len(ladder) > 1 else models[0], models[0].calls
+
+
+def needs_price(case):
+    return bool(case[0]["budget"].max_cost or case[1]["options"].get("budget", {}).get("max_cost"))
+
+
+def dollars(call):
+    return (call.input_tokens * call.price.input + call.output_tokens * call.price.output) / 1e6
+
+
+def model_for(script, price):
     """A reply depends only on its prompt, so concurrent calls may come in any order."""
 
     def reply_to(call):
         replies = script[call.step]
         reply = replies[crc32(call.text.encode()) % len(replies)]
-        call.failed = reply is ProviderFault
+        call.failed, call.price = reply is ProviderFault, price
         return ProviderFault("down") if call.failed else reply(call) if callable(reply) else reply
 
     return scripted(**dict.fromkeys(STEPS, reply_to))
@@ -181,10 +219,11 @@ def makes_24(expression, hand):
 def assert_within(budget, calls):
     assert len(calls) <= budget.max_calls
     billed = [call for call in calls if not call.failed]
-    underestimate = sum(
-        max(call.input_tokens - count_messages(call.messages, RESERVE_MARGIN), 0) for call in billed
-    )
-    assert sum(call.input_tokens + call.output_tokens for call in billed) <= budget.max_tokens + underestimate
+    missed = [max(call.input_tokens - count_messages(call.messages, RESERVE_MARGIN), 0) for call in billed]
+    assert sum(call.input_tokens + call.output_tokens for call in billed) <= budget.max_tokens + sum(missed)
+    if budget.max_cost:
+        slack = sum(tokens * call.price.input / 1e6 for tokens, call in zip(missed, billed, strict=True))
+        assert sum(map(dollars, billed)) <= budget.max_cost + slack + 1e-12
 
 
 def assert_sound(reasoning, question, checkers):
@@ -215,9 +254,9 @@ def quick(examples):
 
 
 @quick(EXAMPLES)
-@given(cases(), scripts, st.sampled_from([invoke, ainvoke, stream, astream, batch]), st.booleans())
-def test_a_run_ends_with_one_message_true_usage_and_a_sound_status(case, script, run, keeps_threads):
-    (graph_settings, request), model = case, model_for(script)
+@given(cases(), scripts, ladders, st.sampled_from([invoke, ainvoke, stream, astream, batch]), st.booleans())
+def test_a_run_ends_with_one_message_true_usage_and_a_sound_status(case, script, prices, run, keeps_threads):
+    (graph_settings, request), (model, calls) = case, models_for(script, prices, needs_price(case))
     graph = create_metathinker(
         model, **graph_settings, checkpointer=InMemorySaver() if keeps_threads else None
     )
@@ -226,7 +265,7 @@ def test_a_run_ends_with_one_message_true_usage_and_a_sound_status(case, script,
         result = run(graph, request, {"configurable": {"thread_id": "1"}})
     except ProviderFault:
         result = None
-    assert_within(budget, model.calls)
+    assert_within(budget, calls)
     if result is None:
         return event("raised the provider's fault")
 
@@ -236,28 +275,32 @@ def test_a_run_ends_with_one_message_true_usage_and_a_sound_status(case, script,
     assert reply.text.strip()
     reasoning = result["reasoning"]
     assert json.loads(json.dumps(reasoning, allow_nan=False)) == reasoning
-    read = sum(call.input_tokens for call in model.calls if not call.failed)
+    read = sum(call.input_tokens for call in calls if not call.failed)
     assert counts(reasoning["usage"]) == (
-        len(model.calls),
+        len(calls),
         read,
-        sum(call.output_tokens for call in model.calls),
+        sum(call.output_tokens for call in calls),
     )
-    assert sum(attempt["usage"]["calls"] for attempt in reasoning["attempts"]) <= len(model.calls)
-    if any(call.failed for call in model.calls):
+    assert sum(attempt["usage"]["calls"] for attempt in reasoning["attempts"]) <= len(calls)
+    billed = [call for call in calls if not call.failed]
+    is_priced = isinstance(model, list) or not billed
+    assert reasoning["usage"]["cost"] == (pytest.approx(sum(map(dollars, billed))) if is_priced else None)
+    if billed != calls and not isinstance(model, list):  # a ladder goes on to its next rung
         assert reasoning["stopped"] == "error"
         assert reasoning["error"]
     assert_sound(reasoning, sent[-1].text, graph_settings["checkers"])
     event(reasoning["status"])
     event(f"stopped: {reasoning['stopped']}")
-    event("five calls or more" if len(model.calls) >= 5 else "under five calls")
+    event("five calls or more" if len(calls) >= 5 else "under five calls")
 
 
 @quick(EXAMPLES // 3)
-@given(cases(), scripts)
-def test_invoke_and_ainvoke_agree(case, script):
+@given(cases(), scripts, ladders)
+def test_invoke_and_ainvoke_agree(case, script, prices):
     def outcome(run):
         try:
-            result = run(create_metathinker(model_for(script), **case[0]), case[1])
+            model, _ = models_for(script, prices, needs_price(case))
+            result = run(create_metathinker(model, **case[0]), case[1])
         except ProviderFault:
             return "fault"
         timeless = re.sub(r'"seconds": [\d.e-]+', "", json.dumps(result["reasoning"]))
