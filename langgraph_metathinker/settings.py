@@ -112,7 +112,7 @@ class Settings:
             recognised=domain is not None,
             searchable=bool(domain and domain.rules),
             has_checks=bool(self.checkers) or domain is not None,
-            named_style=self.nameable.get(options.get("style")),
+            named_style=self.nameable.get(options.get("style", "")),
             named_candidate=options.get("candidate"),
             attempts=turn["attempts"],
             max_attempts=steps and steps // STEPS_PER_ATTEMPT - 1,

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph_metathinker.answers import read_json_object
 from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.llm import Call, Caller, Reply
-from langgraph_metathinker.llm.wrappers import innermost, with_innermost
+from langgraph_metathinker.llm.wrappers import innermost
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.prompts import build_prompt
 from langgraph_metathinker.results import Attempt, Structured
@@ -109,27 +109,23 @@ class ResponseFormat:
 
     def _bind(self, model: Any, with_reply: bool = False) -> Any:
         schemas = {
-            name: _beside_reply(spec.json_schema) if with_reply else spec.json_schema
+            name: {"title": name, **(_beside_reply(spec.json_schema) if with_reply else spec.json_schema)}
             for name, spec in self.specs.items()
         }
-
-        def bind(inner: Any) -> Any:
-            if self._is_native(inner):
-                ((name, schema),) = schemas.items()
-                strict = {"strict": True} if self.specs[name].strict else {}
-                native = {"type": "json_schema", "json_schema": {"name": name, "schema": schema, **strict}}
-                # It is `bind_tools` that turns this into each provider's own form.
-                bind_native = partial(inner.bind_tools, []) if _takes_tools(inner) else inner.bind
-                return bind_native(response_format=native)
-            functions = [
-                {"name": name, "description": self.specs[name].description, "parameters": schema}
-                for name, schema in schemas.items()
-            ]
-            # The call is offered and not forced, which models refuse when they think.
-            tools = [{"type": "function", "function": function} for function in functions]
-            return inner.bind_tools(tools) if _takes_tools(inner) else inner
-
-        return with_innermost(model, bind)
+        if self._is_native(model):
+            ((name, schema),) = schemas.items()
+            strict = {"strict": True} if self.specs[name].strict else {}
+            native = {"type": "json_schema", "json_schema": {"name": name, "schema": schema, **strict}}
+            # It is `bind_tools` that turns this into each provider's own form.
+            bind = partial(model.bind_tools, []) if _takes_tools(model) else model.bind
+            return bind(response_format=native)
+        functions = [
+            {"name": name, "description": self.specs[name].description, "parameters": schema}
+            for name, schema in schemas.items()
+        ]
+        # The call is offered and not forced, which models refuse when they think.
+        tools = [{"type": "function", "function": function} for function in functions]
+        return model.bind_tools(tools) if _takes_tools(model) else model
 
     def _written(self, reply: Reply) -> tuple[str | None, dict[str, Any] | None]:
         """The object in a reply, and the name of its schema if it came as a tool call."""
@@ -158,7 +154,7 @@ def _takes_tools(model: Any) -> bool:
 
 def _beside_reply(schema: dict[str, Any]) -> dict[str, Any]:
     """The reply comes first, so that the model reasons before it commits to a result."""
-    at_root = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    at_root: dict[str, Any] = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
     result = {key: value for key, value in schema.items() if key not in at_root}
     return {
         "type": "object",

@@ -41,7 +41,7 @@ def test_ask_shows_the_kind_style_reason_answer_status_and_cost():
     result = ask("[bold]sum[/red] = 5\x1b[2J\nAnswer: 5", APPLES)
     assert result.exit_code == 0
     facts = " ".join(result.stdout.split())
-    for part in ("[bold]sum[/red]", "Kind arithmetic Style sot Why", "Answer 5 Status unchecked Cost 1 call"):
+    for part in ("[bold]sum[/red]", "Kind arithmetic Model openai:mock Style sot Why", "Answer 5 Status unchecked Cost 1 call"):
         assert part in facts
     assert "\x1b[2J" not in result.stdout
 
@@ -50,6 +50,25 @@ def test_ask_reads_standard_input_and_prints_json_alone():
     result = ask("Answer: 5", "--json", "--style", "units", "--styles", STYLES, input=f"\ufeff{APPLES}\r\n")
     reasoning = json.loads(result.stdout)
     assert (reasoning["answer"], reasoning["style"], reasoning["usage"]["estimated"]) == ("5", "units", False)
+
+
+def test_ask_shows_each_rung_of_a_ladder_and_why_it_climbed():
+    ladder = ["--model", "openai:gpt-5.4@high", "--price", "openai:mock=1,4"]
+    result = ask(["Answer: 4\nConfidence: 60", "Answer: 5"], APPLES, *ladder)
+    facts = " ".join(result.stdout.split())
+    assert result.exit_code == 0 and result.stdout.startswith("Answer: 5\n")
+    for part in (
+        "1. openai:mock, sot: unchecked, 60% confident",
+        "2. openai:gpt-5.4@high, thinking high, sot: unchecked",
+        "stated 60% confidence, below 95%",
+    ):
+        assert part in facts
+    assert facts.count("$0.00") == 3
+
+
+def test_terminal_escapes_in_an_error_are_text():
+    result = command("ask", APPLES, "--styles", "\x1b]0;title\x07\x1b[2J.toml", "--style", "\x1b[2J")
+    assert result.exit_code == 2 and "[2J" in result.stderr and "\x1b" not in result.stderr
 
 
 def test_ask_draws_a_search_tree():
@@ -73,6 +92,10 @@ def test_no_answer_exits_with_1_and_a_proof_with_0(question, status):
         ([APPLES, "--styles", "absent.toml"], "absent.toml"),
         ([APPLES, "--model", "openai:gpt"], "OPENAI_API_KEY"),
         ([APPLES, "--model", "gpt"], "provider:name"),
+        ([APPLES, "--model", "a:b", "--price", "1"], "not a price"),
+        ([APPLES, "--model", "a:b", "--price", "1,2,3,4"], "not a price"),
+        ([APPLES, "--model", "a:b", "--price", "a:c=1,2"], "Valid values: a:b"),
+        ([APPLES, "--model", "a:b", "--model", "a:c", "--price", "1,2"], "must name its model"),
     ],
 )
 def test_bad_usage_is_one_line(arguments, named):

@@ -244,3 +244,28 @@ class TestBudget:
             create_metathinker(scripted(delay=60, reason="Answer: 5")), APPLES, budget={"max_seconds": 0.2}
         )
         assert (reasoning["status"], reasoning["stopped"]) == ("no_answer", "max_seconds")
+
+
+@pytest.mark.parametrize(("options", "shown"), [({}, False), ({"style": "sot"}, True)])
+def test_a_model_that_thinks_gets_a_visible_chain_of_thought_only_if_one_is_named(run, options, shown):
+    model = scripted(reason="Answer: 5").model_copy(update={"profile": {"reasoning_output": True}})
+    run(create_metathinker(model), APPLES, **options)
+    assert ("short equations" in model.calls[0].text, "Answer:" in model.calls[0].text) == (shown, True)
+
+
+def test_a_verified_answer_is_not_shown_beside_a_reply_that_denies_it():
+    model = scripted(reason="8/(3-8/3) doesn't work.\nAnswer: No solution exists.")
+    result = create_metathinker(model).invoke(
+        {"question": "Make 24 from 3 3 8 8", "options": {"style": "cot"}}
+    )
+    reasoning, text = result["reasoning"], result["messages"][-1].text
+    assert "No solution" not in text
+    assert reasoning["status"] != "verified" or reasoning["answer"] in text
+
+
+def test_a_cap_on_the_reply_gives_the_part_that_fits():
+    model = scripted(reason="one two three " * 20)
+    options = {"max_output_tokens": 20, "effort": "low"}
+    result = create_metathinker(model).invoke({"question": APPLES, "options": options})
+    assert len(result["messages"][-1].text.split()) == 20
+    assert result["reasoning"]["attempts"][0]["outcome"] == "cut_off"

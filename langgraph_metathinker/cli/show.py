@@ -104,7 +104,7 @@ def _cost(usage: Usage) -> str:
     cached = f" ({usage['cached_tokens']:,} cached)" if usage["cached_tokens"] else ""
     thinking = f" ({usage['reasoning_tokens']:,} thinking)" if usage["reasoning_tokens"] else ""
     tokens = f"{usage['input_tokens']:,} tokens in{cached}, {usage['output_tokens']:,} out{thinking}"
-    price = "no price" if usage["cost"] is None else f"${usage['cost']:.6f}"
+    price = "price unknown" if usage["cost"] is None else f"${usage['cost']:.6f}"
     return (
-        f"{price}, {calls}, {tokens}{' (estimated)' if usage['estimated'] else ''}, {usage['seconds']:.1f} s"
+        f"{calls}, {tokens}{' (estimated)' if usage['estimated'] else ''}, {price}, {usage['seconds']:.1f} s"
     )

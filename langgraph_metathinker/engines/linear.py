@@ -95,7 +95,13 @@ def _call(task: Task, turn: Turn, caller: Caller) -> Call:
 
     # Examples end in an answer line, and so would force that format on an open reply.
     examples = notation.examples if is_closed else ()
-    goal = task.domain.goal if task.domain else AFTER_CHOICES if problem.choices and style != DIRECT else ""
+    goal = (
+        task.domain.goal
+        if task.domain
+        else AFTER_CHOICES
+        if is_closed and problem.choices and style != DIRECT
+        else ""
+    )
     # The examples state no confidence, which a model would copy, so the request is repeated after them.
     reminder = f"End with {_CONFIDENCE}" if turn["ask_confidence"] and examples else ""
     request = problem.as_message(goal, task.feedback, reminder)
@@ -107,6 +113,7 @@ def _call(task: Task, turn: Turn, caller: Caller) -> Call:
         bind=bind,
         stream_as=None if bind else task.stream_as,  # its tokens would be JSON
         output_limit=turn["output_limit"],
+        reply_limit=turn["options"].get("max_output_tokens"),
         hide_confidence=turn["ask_confidence"],
     )
 
@@ -149,6 +156,6 @@ def _with_reply(task: Task, turn: Turn, call: Call, reply: Reply, caller: Caller
     return {
         **turn,
         "attempts": [*turn["attempts"], attempt],
-        "streamed_id": reply.message.id if call.stream_as and answers.strip_thinking(text) else None,
+        "streamed_id": reply.message.id if call.stream_as and reply.streamed and reply.shown else None,
         "tool_request": message_to_dict(reply.message) if calls_tools else None,
     }

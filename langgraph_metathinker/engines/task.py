@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import get_runtime
 
-from langgraph_metathinker.answers import Answer
+from langgraph_metathinker.answers import Answer, allows_several_choices
 from langgraph_metathinker.budget import Usage
 from langgraph_metathinker.domains.base import Domain
 from langgraph_metathinker.llm import Caller
@@ -23,8 +23,7 @@ from langgraph_metathinker.structured import ResponseFormat
 from langgraph_metathinker.styles import Style
 from langgraph_metathinker.vocabulary import Outcome
 
-_RESULT = 'Use the question\'s language. Finish with a line that starts "Answer:" and gives only the result.'
-_LETTER = 'Use the question\'s language. Finish with a line that starts "Answer:" and gives only the letter.'
+_FORMAT = 'Use the question\'s language. Finish with a line that starts "Answer:" and gives {}.'
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,10 @@ def new_attempt(
 def answer_format(task: Task) -> str:
     if task.problem.kind == "open":
         return ""
-    return _LETTER if task.problem.choices else _RESULT
+    if not task.problem.choices:
+        return _FORMAT.format("only the result")
+    several = allows_several_choices(task.problem.question)
+    return _FORMAT.format("only the letters of all the right choices" if several else "only the letter")
 
 
 def prompt(

@@ -13,7 +13,7 @@ from langgraph_metathinker.domains.checkers import supports_answer
 from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.nodes.wording import Wording, wording_for
 from langgraph_metathinker.problem import Problem
-from langgraph_metathinker.results import SOLVER, Attempt, Reasoning
+from langgraph_metathinker.results import SOLVER, Attempt, Reasoning, stated
 from langgraph_metathinker.routing.policy import Decision
 from langgraph_metathinker.settings import Settings, problem_of
 from langgraph_metathinker.state import State, Turn, charged, turn_of
@@ -90,7 +90,7 @@ def _reply(settings: Settings, problem: Problem, turn: Turn, decision: Decision)
         return AIMessage(text or answer)
     words = wording_for(problem.question)
     lead = words.solved if winner["style"] == SOLVER else text if is_search else words.verified
-    return AIMessage(f"{lead}\n{words.answer} {answer}")
+    return AIMessage(f"{lead}\n{words.answer} {stated(winner)}")
 
 
 def _is_worth_reading(attempt: Attempt, turn: Turn) -> bool:

@@ -100,7 +100,7 @@ class LadderPolicy(Policy):
         if higher := self._untried_above(view, last["candidate"]):
             return higher[-1] if len(view.attempts) + 1 == view.max_attempts else higher[0]
         if last["outcome"] == "error" and not answered(view.attempts):
-            return next((name for name in reversed(self.rungs) if name not in tried), None)
+            return next((name for name in reversed(list(self.rungs)) if name not in tried), None)
         return None
 
     def _may_try_another_style(self, view: TurnView) -> bool:

@@ -159,7 +159,7 @@ class Policy:
     def _current_rung(self, view: TurnView) -> Rung | None:
         """The candidate that the request names, else the one that made the last attempt, else the first."""
         names = [view.named_candidate, *(each["candidate"] for each in reversed(view.attempts)), *self.rungs]
-        return next((self.rungs[name] for name in names if name in self.rungs), None)
+        return next((self.rungs[name] for name in names if name and name in self.rungs), None)
 
     def _on_rung(self, choice: Choice, view: TurnView) -> Choice:
         """The choice with its candidate filled in, and with that candidate's own style if it has one."""
