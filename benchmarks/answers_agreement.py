@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from langgraph_metathinker.answers import find_answer, same_answer
+from langgraph_metathinker.answers import Answer, is_right, read_answer
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 ROWS = {"odd": slice(0, None, 2), "even": slice(1, None, 2), "all": slice(None)}
@@ -24,12 +24,9 @@ class Reading:
     style: str
     reply: str
     gold: str
-    answer: str | None
+    answer: Answer | None
+    right: bool
     source_says_right: bool | None
-
-    @property
-    def right(self) -> bool:
-        return self.answer is not None and same_answer(self.answer, self.gold)
 
     @property
     def disputed(self) -> bool:
@@ -43,8 +40,11 @@ def readings(path: Path, kind: str, rows: slice) -> Iterator[Reading]:
         for style, response in row["responses"].items():
             replies = response["samples"] if "samples" in response else [response["text"]]
             for reply, label in zip(replies, source_labels(response, row["answer"]), strict=False):
-                answer = find_answer(reply, kind=kind, choices=row.get("choices", ()))
-                yield Reading(row["id"], style, reply, row["answer"], answer, label)
+                answer = read_answer(
+                    reply, kind=kind, choices=row.get("choices", ()), question=row["question"]
+                )
+                right = answer is not None and is_right(answer, row["answer"], row["question"])
+                yield Reading(row["id"], style, reply, row["answer"], answer, right, label)
 
 
 def source_labels(response: dict[str, Any], gold: str) -> list[bool | None]:

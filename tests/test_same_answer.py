@@ -37,6 +37,15 @@ SAME = rows(r"""
     8 years old | 8 years | 8
     84 bottles in total | 84 bottles | 84
     3 kWh | 3
+    0.1 M | 0.1
+    5 T-shirts | 5
+    US$12 | USD 12 | $12 | 12
+    Rs. 1,00,000 | 100000 rupees | 100000
+    1.234,5 | 1234.5
+    10^{-3} | 0.001
+    x \le 3 | x <= 3
+    \sqrt{2}, -\sqrt{2} | \pm\sqrt{2}
+    \frac{1}{2}, -\frac{3}{2} | -1.5, 0.5
     12 Äpfel | 12
     84支 | 84
     5 яблок | 5
@@ -90,6 +99,10 @@ DIFFERENT = rows(r"""
     5 g | 5 mg | 5 kg | 5 µg | 5 mL | 5 g per day | 5 g/L | $5 | 5% | €5 | 5 cents
     5 mW | 5 MW
     8 Mb | 8 MB
+    5 ms | 5 m s
+    12 | 12 missing | 12 owed | 12 each | 12元亏损 | 12 (base 3) | 12 grand
+    0.333... | 0.333
+    x = 2 or y = 3 | x = 2 and y = 3
     5 m | 5 m^2 | 5 m^3 | 5 m/s | 5 m/s^2 | 5 miles | 5 minutes | 5 months | 5 M
     20 °C | 20 °F | 20 K
     $50 profit | $50 loss | $50 | $50 Verlust | $50 Gewinn

@@ -10,9 +10,19 @@ from fractions import Fraction
 from random import Random
 
 from benchmarks.fuzz.noise import garble, noise
-from langgraph_metathinker.answers import find_answer, normalize, same_answer
+from langgraph_metathinker.answers import (
+    asks_or_declines,
+    find_answer,
+    is_right,
+    normalize,
+    read_answer,
+    same_answer,
+    split_confidence,
+)
+from langgraph_metathinker.domains.checkers import supports_answer
 from langgraph_metathinker.domains.game24 import Game24, verify
 from langgraph_metathinker.domains.game24.domain import Position
+from langgraph_metathinker.problem import Problem
 
 GAME = Game24()
 KINDS = ("arithmetic", "math", "commonsense", "logic", "puzzle", "open")
@@ -94,7 +104,11 @@ def fuzz_expression(rng: Random) -> bool:
 def fuzz_answer(rng: Random) -> bool:
     """Noise gives text or None; a marked number is read back, and is never the same as its neighbour."""
     reply, kind, choices = noise(rng, 25), rng.choice(KINDS), rng.choice(((), CHOICES))
-    answer = find_answer(reply, kind=kind, choices=choices, finished=rng.random() < 0.8)
+    question = rng.choice(("", "How many more?", noise(rng, 10)))
+    found = read_answer(reply, kind=kind, choices=choices, finished=rng.random() < 0.8, question=question)
+    answer = found.value if found else None
+    assert found is None or is_right(found, found.stated), reply
+    assert 0 <= (split_confidence(reply)[1] or 0) <= 1 and asks_or_declines(reply) in (True, False), reply
     assert answer != "" and (not choices or answer in (None, *"ABCD")), reply
     assert same_answer(reply, answer or "") == same_answer(answer or "", reply), reply
     assert isinstance(normalize(reply), str)
@@ -147,5 +161,9 @@ def fuzz_move(rng: Random) -> bool:
 
 def read_every_way(reply: str) -> None:
     for kind, choices in (("arithmetic", ()), ("logic", ()), ("logic", CHOICES), ("open", ())):
-        same_answer(find_answer(reply, kind=kind, choices=choices) or "", reply)
-    GAME.find_answer(Position(numbers=[3, 3, 8, 8], target=24), reply, True)
+        same_answer(find_answer(reply, kind=kind, choices=choices, question=reply) or "", reply)
+    asks_or_declines(reply)
+    start = Position(numbers=[3, 3, 8, 8], target=24)
+    supports_answer(
+        reply, GAME.find_answer(start, reply, True) or "", Problem("", kind="puzzle"), GAME, start
+    )

@@ -32,6 +32,18 @@ NOISE = (
         "SELECT ",
         "f(x)",
     ),
+    *(
+        "\nConfidence: 85",
+        " Confidence",
+        "<|im_end|>",
+        "[/THINK]",
+        "\\boxed{1}, ",
+        " kg",
+        "Yes, ",
+        "x = ",
+        "万",
+    ),
+    *(" and ", " because ", "10^", "±", "①", "log(", " [3]", "how many "),
 )
 
 

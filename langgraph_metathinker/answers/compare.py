@@ -63,9 +63,9 @@ _CONDITION = re.compile(
     r"|(?:but|if|only|unless|except|provided|when|and|or|by|on|in|at|for|with|from|after|before)\b)",
     re.IGNORECASE,
 )
-_DECIMAL_COMMA = re.compile(r"^([-$€£]?\d+),(\d{1,2})(?![\d,.])")
+_DECIMAL_COMMA = re.compile(r"^([-$€£]?\d+(?:\.\d{3})*),(\d{1,2})(?![\d,.])")
 _MATRIX = re.compile(r"\\begin\{[pb]?matrix\}(.+)\\end\{[pb]?matrix\}")
-_SEPARATOR = re.compile(r"[(\[{]|[)\]}]|,? (?:and|und|et|or(?= \w ?=)) |[;,] ?|和")
+_SEPARATOR = re.compile(r"[(\[{]|[)\]}]|,? (?:and(?! \d/\d$)|und|et|or(?= \w ?=)) |[;,] ?|和")
 _LAST_WORDS = re.compile(r"(?<=[\d)i]) (?=[a-zA-Z]{2})|(?=°)")
 _ARTICLE = re.compile(r"^(?:an?|the) (?=[^\W\d_]{2}[\w' -]*$)", re.IGNORECASE)
 _SPARE = re.compile(
@@ -91,7 +91,10 @@ def same_answer(a: str, b: str) -> bool:
     if _is_code(a) or _is_code(b):
         # Spaces matter only inside a string.
         return a == b or (not re.search("['\"]", a) and re.findall(r"\w+|\S", a) == re.findall(r"\w+|\S", b))
-    return _spelling(plain_text(a)) == _spelling(plain_text(b)) or _same(_parse(a), _parse(b))
+    first, second = _parse(a), _parse(b)
+    if type(first) is type(second):
+        return _same(first, second)
+    return _spelling(plain_text(a)) == _spelling(plain_text(b))  # "2,3" may be a decimal or a list
 
 
 def is_right(answer: Answer, gold: str, question: str = "") -> bool:
@@ -158,7 +161,8 @@ def _is_another_unit(unit: tuple[str, ...], question: str) -> bool:
 
 
 def _parse(phrase: str) -> Quantity | _Group:
-    plain = _DECIMAL_COMMA.sub(r"\1.\2", plain_text(phrase))
+    plain = _DECIMAL_COMMA.sub(lambda number: f"{number[1].replace('.', '')}.{number[2]}", plain_text(phrase))
+    plain = re.sub(r"^(?=10\^)", "1*", plain).replace("<=", "≤").replace(">=", "≥")
     if yes_or_no := read_yes_or_no(plain):
         return yes_or_no[1]
     # A sentence starts as one. Fragments such as "square root of 2" or "Apollo 11" are no quantity.
@@ -172,7 +176,8 @@ def _parse_plain(text: str, depth: int) -> Quantity | _Group:
     text = text.strip()
     if quantity := read_quantity(text):
         return quantity
-    if not depth:
+    # "x = 2 or x = 3" lists two solutions, while "x = 2 or y = 3" is one condition.
+    if not depth or (" or " in text and len(set(re.findall(r"(\w) ?=", text))) > 1):
         return Quantity(_spelling(text))
     if len(parts := _split(text)) > 1:
         return _Group(tuple(_parse_plain(part, depth - 1) for part in parts))

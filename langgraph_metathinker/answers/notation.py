@@ -33,7 +33,7 @@ _DIGIT = re.compile(r"(?![0-9])\d")
 _COMMANDS = {
     **{"times": "*", "cdot": "*", "ast": "*", "div": "/", "pm": "±", "approx": "≈", "infty": "∞"},
     **{"le": "≤", "leq": "≤", "ge": "≥", "geq": "≥", "ne": "≠", "neq": "≠", "cup": "∪", "circ": "°"},
-    **{"in": "∈", "Omega": "Ω", "degree": "°", **GREEK},
+    **{"in": "∈", "emptyset": "∅", "varnothing": "∅", "Omega": "Ω", "degree": "°", **GREEK},
     **{name: name for name in ("pi", "sin", "cos", "tan", "log", "ln", "%", "$")},
     **dict.fromkeys(("left", "right", "big", "Big", "bigl", "bigr", "displaystyle", "!"), ""),
     **dict.fromkeys(("(", ")", "[", "]", ",", ";", ":", " ", "quad", "qquad"), " "),
@@ -56,7 +56,7 @@ _WRAPPED = re.compile(
 _CLOSING_ORNAMENT = re.compile(r"(?<=\S) ?[✅✓✔☑🎉🎯👍😊🙂]\ufe0f?$|[。।]$")
 _INLINE_MATH = re.compile(r"(?<!\\)\$(?! )([^$]+)(?<![ \\])\$(?!\d)")
 _SPARE_BRACKETS = re.compile(
-    r"(?:^(-) ?|^|([(\[{,=+&] ?| - ))\(((?:[^(),/]|\([^()]*\))+/(?:[^(),/]|\([^()]*\))+)\)"
+    r"(?:^(-) ?|^|([(\[{,=+&] ?-?| - ))\(((?:[^(),/]|\([^()]*\))+/(?:[^(),/]|\([^()]*\))+)\)"
     r"(?=$| ?[\]}),+&\\-]| [a-z]{2})"
 )
 
@@ -89,7 +89,7 @@ def plain_text(phrase: str) -> str:
 
 def plain_math(text: str) -> str:
     r"""`2 \times \frac{1}{3}` as `2 * (1/3)`. Commands that have no plain form stay as they are."""
-    text = _plain_signs(text).replace("{,}", ",")
+    text = _plain_signs(text).replace("{,}", ",").replace("~\\", " \\")
     text = _COMMAND.sub(lambda command: _COMMANDS.get(command[1], command[0]), text)
     text = _MIXED_NUMBER.sub(r" \1/\2", text)
     for _ in range(_MAX_NESTING):  # each pass rewrites the innermost braces

@@ -21,17 +21,22 @@ class Quantity:
     aside: str = ""
 
 
+MAYBE_VARIABLE = "variable"
+"""The qualifier of `2m`, which may be two metres or twice m."""
+
 _SCALE = "|".join(sorted(words.SCALES, key=len, reverse=True))
+_CURRENCY = r"(?:US|R)?\$|[€£¥₹₩₽]|USD|EUR|Rs\.?"
 # The guards on both sides keep a piece of 3,5 or 3:45 or 1.2.3 or 2^10 from passing as a number.
 NUMBER = re.compile(
     rf"""
     (?<![0-9A-Za-z_^/.]) (?<![0-9][,:])
-    (?: (?<!\)) (?P<sign>[-+]) )? (?: (?P<currency>[$€£¥₹])\ ? (?P<late_sign>-)? )?
+    (?: (?<!\)) (?P<sign>[-+]) )? (?: (?P<currency>{_CURRENCY})\ ? (?P<late_sign>-)? )?
     (?: (?: (?P<whole>[0-9]{{1,9}})\ )? (?P<top>[0-9]{{1,50}}) \ ?/\ ? (?P<bottom>-?(?=0*+[0-9])[0-9]{{1,50}})
       | (?P<decimal> (?: [1-9][0-9]{{0,2}} (?: (?:,[0-9]{{3}}){{1,30}} | (?:\ [0-9]{{3}}){{1,30}} )
+                       | [1-9][0-9]? (?:,[0-9]{{2}}){{1,9}} ,[0-9]{{3}}   # as in India
                        | [0-9]{{1,100}} | (?=\.[0-9]) ) (?:\.[0-9]{{1,100}})? )
         (?: (?: [eE] | \ ?[*x]\ ?10\^ ) (?P<exponent>[-+]?[0-9]{{1,2}}) )?
-        (?P<scale> (?(currency) [kKMB]\b | (?!) )
+        (?P<scale> (?(currency) \ ?[kKMB]\b | (?!) )
                  | (?: \ ?(?i:{_SCALE}) (?![a-zA-Zà-ÿа-я]) (?!(?<=千)[克米瓦卡焦]) ){{1,3}} )?
     )
     (?! [0-9] | [.,:/][0-9] | \^(?!\(?(?:st|nd|rd|th)\b) )
@@ -43,7 +48,8 @@ _EXACT = Context(prec=300)
 
 _NAME = r"[^\W\d][\w']*+"
 LABEL = re.compile(
-    rf"(?P<name>{_NAME}(?:\([\w, ]++\)|(?: {_NAME}){{0,3}})|\({_NAME}(?:, ?{_NAME})++\)) ?(?:[=≈∈] ?|: )"
+    rf"(?P<name>d\w/d\w|{_NAME}(?:\([\w, ]++\)|(?: {_NAME}){{0,3}})|\({_NAME}(?:, ?{_NAME})++\))"
+    r" ?(?:[=≈∈] ?|: )"
 )
 _LEAD_IN = re.compile(r"(?i:about|approximately|approx\.|around|roughly|exactly) |[~≈=] ?|[约約]")
 REASON = re.compile(
@@ -63,13 +69,15 @@ _WORKING = re.compile(r"(?:[\d $%+*/.,=≈()-]|(?<=\d )x(?= \$?\d))+")
 
 _LETTER = r"(?:[^\W\d_]|[\u0300-\u036f\u0900-\u0eff])"  # with the vowel signs of Indic scripts and Thai
 _WORD = re.compile(rf"{_LETTER}++(?:'[a-z]++)?")
-_UNIT_PART = re.compile(rf"({_WORD.pattern}|[%°$€£¥₹¢/])(\^-?\d)?")
+_UNIT_PART = re.compile(rf"((?:US|R)\$|(?:[A-Z]-)?{_WORD.pattern}|[%°$€£¥₹₩₽¢])(\^-?\d)?")
 _FILLER = re.compile(
     r"^\^?\(?(?:st|nd|rd|th)\b\)?|\b(?:in total|in all|total|altogether|exactly|approximately|the)\b"
     r"|\b(?:old|long|tall|wide)$|(?:です|입니다|!)$"
 )
 _PER = re.compile(r"\b(?:an?|each|every) (?=[a-z]{2})|/")
 _ABBREVIATION = re.compile(r"\b([a-zA-Z])\.([a-zA-Z])\b\.?")
+# No unit is spelled like these: "91 is prime", "12 missing", "50 owed".
+_SAYS_MORE = re.compile(r"is|are|and|each|(?!remaining|red$)[a-z]{2,}(?:ed|ing)")
 # Three letters are a product of variables if they could not be a word: mgh, abc.
 _VARIABLES = re.compile(r"[a-zA-Zα-ω]{1,2}|[b-df-hj-np-tv-xz]{3}|abc|[a-z]?[xyz]{2,3}")
 
@@ -110,7 +118,8 @@ def normal_form(number: re.Match[str]) -> str:
 def read_unit(text: str) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
     """The unit and the qualifiers in the words after a number, or None if the text is more than words."""
     text = _PER.sub(" per ", _FILLER.sub("", _ABBREVIATION.sub(r"\1\2", text)))
-    if _UNIT_PART.sub("", text).strip(" .*-'"):
+    text = words.UNSPACED_DIRECTION.sub(r" \g<0> ", text)
+    if ".." in text or _UNIT_PART.sub("", text).strip(" .*-'"):
         return None
     unit: list[str] = []
     qualifiers: list[str] = []
@@ -123,7 +132,7 @@ def read_unit(text: str) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
             return None
         described = described or lower in words.CONNECTIVES
         # A number has one unit. A word after it says something more: "20% cheaper", "5 Grad unter Null".
-        if is_listed or lower in ("is", "are", "and") or (measured and not symbol and not described):
+        if is_listed or _SAYS_MORE.fullmatch(lower) or (measured and not symbol and not described):
             qualifiers.append(lower)
         else:
             unit.append((symbol or words.singular(word)) + power)
@@ -145,12 +154,9 @@ def _with_unit(number: re.Match[str], tail: str) -> Quantity | None:
     if (read := read_unit(f"{number['currency']} {tail}" if number["currency"] else tail)) is None:
         return None
     unit, qualifiers = read
-    if attached and (len(attached[0]) == 1 or attached[0] == "mg"):  # 2m may be metres, or twice m
+    if attached and (len(attached[0]) == 1 or attached[0] == "mg"):
         qualifiers = (*qualifiers, MAYBE_VARIABLE)
     return Quantity(normal_form(number), unit, qualifiers)
-
-
-MAYBE_VARIABLE = "variable"
 
 
 def _with_aside(quantity: Quantity, aside: re.Match[str]) -> Quantity | None:
@@ -183,7 +189,7 @@ _CIRCUMSTANCE = re.compile(
     re.IGNORECASE,
 )
 _BOUND = re.compile(
-    r"(?:\b(not|least|most|minus|negative|remainder|root|half|or)(?: of)?|(than|n't|[<>≤≥≠])) ?$"
+    r"(?:\b(not|least|most|minus|negative|remainder|root|half|twice|or)(?: of)?|(than|n't|[<>≤≥≠])) ?$"
 )
 _SECOND_OF_TWO = re.compile(r"\d%?(?: [^\W\d]+){0,2},? (?:and|or) $")
 _UNIT_END = re.compile(

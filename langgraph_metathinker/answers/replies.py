@@ -42,7 +42,7 @@ _CODE = re.compile(
     | [a-z]{2}_[a-z]                  # snake_case
     | (?<![\\\w])(?!sqrt|sin|cos|tan|log|ln|exp|pi|Answer)[a-zA-Z]{2,30}\((?!s\))   # a call
     | \w(?<!Answer)\(["']             # a call on a string
-    | == | != | && | \|\| | \s--?[a-z]{2} | ^[\[{]\s?["']
+    | == | != | && | \|\| | \s--?(?!sqrt|sin|cos|pi|ln|log)[a-z]{2} | ^[\[{]\s?["']
     """,
     re.VERBOSE,
 )

@@ -26,21 +26,23 @@ SCALES = {
     word: int(float(size))
     for word, size in _by_first("""
         12 dozen dozens docena docenas douzaine douzaines dutzend,
-        1e2 hundred hundreds hundert 百 백,
-        1e3 thousand thousands mil mille mila tausend ribu тыс тысяча тысячи тысяч ألف آلاف हजार 千 천,
+        1e1 十, 1e2 hundred hundreds hundert 百 백,
+        1e3 thousand thousands mil mille mila tausend ribu grand milliers nghìn
+            тыс тысяча тысячи тысяч ألف آلاف हजार 千 천,
         1e4 万 萬 만, 1e5 lakh lakhs लाख, 1e7 crore crores करोड़, 1e8 亿 億 억,
         1e6 million millions millón millones milhão milhões milione milioni millionen mio miljoen juta
+            milyon milion miliony milionów triệu
             млн миллион миллиона миллионов مليون,
         1e9 billion billions bn milliard milliards milliarde milliarden mrd miliardi bilhões
             млрд миллиард миллиарда миллиардов,
-        1e12 trillion trillions
+        1e12 trillion trillions 兆
     """).items()
     if not word[0].isdigit()
 }
 
 # Each unit's symbol, then its other names in the singular.
 _UNITS = _by_first("""
-    $ dollar usd dólar dólare buck, € euro eur, £ gbp, ¥ yen jpy 円, ₹ rupee inr, ¢ cent,
+    $ US$ dollar usd dólar dólare buck, € euro eur, £ gbp, ¥ yen jpy 円, ₹ Rs rupee inr, ¢ cent, R$, ₩, ₽,
     % percent pct prozent, ° degree deg grad grado degré, rad radian, C celsius, F fahrenheit, K kelvin,
     mm millimeter millimetre, cm centimeter centimetre, m meter metre, km kms kilometer kilometre,
     inch inche, ft foot feet, yd yard, mi mile, mph, kph, acre, ha hectare, unit, sq square, cu cubic,
@@ -50,7 +52,7 @@ _UNITS = _by_first("""
     N newton, J joule, W watt, kW kilowatt, V volt, A amp ampere, Ω ohm, Hz hertz, Pa pascal, mol mole,
     cal calorie, kcal, atm, psi, rpm, bpm, ppm, dB, px
 """)
-_SI_SYMBOL = re.compile(r"[pnμmcdhkKMGT]?(?:[gmsLNJWVAFΩ]|Hz|Pa|Wh|Ah|eV|mol)|[kKMGT]i?[Bb](?:ps)?|T")
+_SI_SYMBOL = re.compile(r"[pnμmcdhkKMGT]?(?:[gmsLNJWVAFΩ]|Hz|Pa|Wh|Ah|eV|mol)|[kKMGT]i?[Bb](?:ps)?|[THSMB]")
 
 # Words that say which way a number points. "$50 loss" is not "$50".
 UP = _words("""
@@ -69,7 +71,7 @@ DOWN = _words("""
 # Words that make a number a part of something else: a date, a time, a bound, a bearing or an expression.
 BINDING = _words("""
     not or but except unless least most max maximum minimum minus negative plus remainder rest reste resto
-    squared cubed factorial root half halves thirds fourths fifths sixths eighths tenths hundredths
+    squared cubed factorial root base half halves thirds fourths fifths sixths eighths tenths hundredths
     am pm bc bce ad ce noon midnight north south east west northeast northwest southeast southwest
     clockwise counterclockwise anticlockwise billón billones billionen 月 월 割 折
 """)
@@ -84,6 +86,8 @@ MONTHS = _words("""
     января февраля марта апреля мая июня июля августа сентября октября ноября декабря
 """)
 LISTED_QUALIFIERS = UP | DOWN | BINDING | MONTHS
+# Chinese and Japanese put no space around a word.
+UNSPACED_DIRECTION = re.compile("|".join(sorted(word for word in UP | DOWN if word > "\u2e80" and word[1:])))
 
 # After a unit, these start a phrase that only says what was measured: "42 grams of protein".
 CONNECTIVES = _words("of per in for on at to from with")

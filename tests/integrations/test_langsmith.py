@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from langgraph_metathinker import create_metathinker
-from langgraph_metathinker.integrations.langsmith import correctness, tokens
+from langgraph_metathinker import Candidate, Price, create_metathinker
+from langgraph_metathinker.integrations.langsmith import correctness, cost, tokens
 from tests.docs_runner import ROOT, plausible_reply
 from tests.fakes import scripted
 from tests.integrations.support import EGGS, PUZZLE, SELECTION, SKETCH
@@ -147,3 +147,19 @@ def test_a_misshapen_example_or_output_is_named():
         correctness({}, {"expected": "1"})
     with pytest.raises(ValueError, match="no `reasoning`"):
         tokens({"output": "15"})
+
+
+@pytest.mark.parametrize(("expected", "score"), [("5 mg", True), ("5", True), ("5 g", False)])
+def test_correctness_compares_all_of_the_answer(expected, score):
+    output = create_metathinker(scripted(reason="Answer: 5 mg")).invoke({"question": EGGS})
+    assert correctness(output, {"answer": expected})["score"] is score
+
+
+def test_cost_is_in_dollars_and_never_zero_for_an_unknown_price():
+    model = scripted(reason=SKETCH)
+    priced = create_metathinker(Candidate(model, price=Price(input=1e6, output=1e6))).invoke(
+        {"question": EGGS}
+    )
+    assert cost(priced)["score"] == pytest.approx(tokens(priced)["score"])
+    assert cost(create_metathinker(model).invoke({"question": EGGS}))["score"] is None
+    assert cost({"output": None})["score"] is None

@@ -102,3 +102,9 @@ async def test_verify_game24(arguments, told):
 async def test_bad_arguments_come_back_as_a_message(tool, arguments, named, way):
     message = await tool_message(tool, arguments, way)
     assert message.status == "error" and named in message.text and len(message.text) < 200
+
+
+@pytest.mark.parametrize("answer", ["Vendor A, by $100", "5 mg", "No, it is 3 times 5"])
+def test_the_agent_gets_all_of_the_answer(answer):
+    tool = create_reasoning_tool(create_metathinker(scripted(reason=f"Answer: {answer}")))
+    assert tool.invoke({"question": EGGS}) == f"Answer: {answer} (not checked)"
