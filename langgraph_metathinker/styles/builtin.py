@@ -134,5 +134,26 @@ META = Style(
     ),
 )
 
-BUILT_IN = {style.name: style for style in (COT, COD, SOT, TOT, AOT, TOT_PROMPT, AOT_PROMPT, META, DIRECT)}
+ADAPTIVE = Style(
+    name="adaptive",
+    description="prose for a person and steps for a problem, as the model sees fit",
+    instructions=(
+        "Fit your reply to the request. If it is a problem to solve, work through it step by step. "
+        "Otherwise reply as a helpful person would, in plain sentences, and cover all that was asked. "
+        "If you lack a fact that only the user has, ask for it."
+    ),
+)
+
+# Takes the place of the usual request for an answer line when the request may be open.
+ANSWER_IF_DEFINITE = (
+    "Use the request's language, and any format that it asks for. If it is a single question with one "
+    'definite answer, finish with a line that starts "Answer:" and gives that answer. '
+    "For advice, an explanation or conversation, leave that line out."
+)
+
+BUILT_IN = {
+    style.name: style for style in (COT, COD, SOT, TOT, AOT, TOT_PROMPT, AOT_PROMPT, META, DIRECT, ADAPTIVE)
+}
 DEFAULT_STYLES = ("cot", "cod", "sot", "tot", "aot", "tot_prompt")
+# Styles whose reply may be a sketch and not sentences.
+TERSE = (COD, SOT, META)

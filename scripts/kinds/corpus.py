@@ -48,6 +48,7 @@ def training_examples(data: Path) -> list[Example]:
         *read_public(sets / "game24.jsonl", "puzzle")[:20],
         *read_public(sets / "game24-five.jsonl", "puzzle")[:20],
         *read_model_labelled(HERE / "examples.txt"),
+        *read_model_labelled(HERE / "everyday.txt"),
     ]
 
 
