@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -89,8 +90,11 @@ def test_held_out_examples_are_not_training_examples():
     def questions(name):
         return {example.question.lower() for example in read_model_labelled(HERE / name)}
 
-    assert questions("held_out.txt")
-    assert not questions("held_out.txt") & questions("examples.txt")
+    shared = read_rows(Path(__file__).with_name("cases") / "everyday-requests.jsonl")
+    held_out = questions("held_out.txt") | questions("everyday_held_out.txt")
+    assert held_out and shared
+    trained = questions("examples.txt") | questions("everyday.txt")
+    assert not trained & (held_out | {row["request"].lower() for row in shared})
 
 
 @needs_data

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from graphs.showcase import QUESTION, create_showcase
-from langgraph_metathinker import Prompted, Search, Style, create_metathinker
+from langgraph_metathinker import Candidate, Price, Prompted, Search, Style, create_metathinker
 from tests.fakes import APPLES, every_move, moves_from, scripted
+from tests.mock_provider import MockProvider
 
 UNITS = Style(
     name="units", description="physics problems with speeds and forces", instructions="Carry units."
@@ -53,6 +54,61 @@ def test_another_model_can_choose(run):
     cheap, strong = scripted(select="Kind: math\nStyle: cot"), scripted(reason="Answer: 5")
     reasoning = run(create_metathinker(strong, selector=Prompted(model=cheap)), APPLES)
     assert (cheap.steps, strong.steps, reasoning["usage"]["calls"]) == (["select"], ["reason"], 2)
+
+
+def test_the_model_that_chooses_may_be_a_candidate_with_its_own_price(run):
+    chooser = Candidate(scripted(select="Kind: math\nStyle: cot"), price=Price(input=1e6, output=0))
+    free = Candidate(scripted(reason="Answer: 5"), price=Price(input=0, output=0))
+    usage = run(create_metathinker(free, selector=Prompted(chooser)), APPLES)["usage"]
+    assert usage["cost"] == chooser.model.calls[0].input_tokens
+
+
+def test_the_model_that_chooses_may_name_a_thinking_level(run, monkeypatch):
+    with MockProvider(lambda request: "Kind: math\nStyle: cot") as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        run(
+            create_metathinker(scripted(reason="Answer: 5"), selector=Prompted("openai:gpt-5.4-mini@low")),
+            APPLES,
+        )
+    assert [request.body["reasoning_effort"] for request in provider.requests] == ["low"]
+
+
+def ladder(**script):
+    return [Candidate(scripted(**script), name=name) for name in ("small", "middle", "big")]
+
+
+@pytest.mark.parametrize(
+    ("reply", "effort", "candidate"),
+    [
+        ("Kind: open\nStyle: direct\nModel: 2\nWhy: a poem", "medium", "middle"),
+        ("Kind: open\nStyle: direct\nModel: big", "medium", "big"),
+        ("Kind: open\nStyle: direct\nModel: 7", "medium", "small"),
+        ("I would rather not say which it is.", "medium", "big"),
+        ("Kind: open\nStyle: direct\nModel: 3", "low", "small"),
+    ],
+)
+def test_the_prompted_selector_picks_the_candidate_for_an_open_request(run, reply, effort, candidate):
+    graph = create_metathinker(ladder(select=reply, reason="Rain."), selector="prompted", effort=effort)
+    reasoning = run(graph, "Write a haiku about rain")
+    assert (reasoning["candidate"], reasoning["usage"]["calls"]) == (candidate, 2)
+
+
+def test_a_question_with_an_answer_starts_at_the_bottom_whatever_the_selector_says(run):
+    models = ladder(select="Kind: math\nStyle: cot\nModel: 3", reason="Answer: 5\nConfidence: 100")
+    assert run(create_metathinker(models, selector="prompted"), APPLES)["candidate"] == "small"
+
+
+@pytest.mark.parametrize(("question", "style"), [(APPLES, "sot"), ("Write a haiku about rain", "direct")])
+def test_a_function_can_name_a_candidate(run, question, style):
+    graph = create_metathinker(ladder(reason="Answer: 5\nConfidence: 100"), selector=lambda _: "middle")
+    reasoning = run(graph, question)
+    assert (reasoning["candidate"], reasoning["style"], reasoning["usage"]["calls"]) == ("middle", style, 1)
+
+
+def test_a_function_that_names_no_candidate_is_told_their_names(run):
+    with pytest.raises(ValueError, match=r"'huge'.*small, middle, big, cot"):
+        run(create_metathinker(ladder(), selector=lambda _: "huge"), APPLES)
 
 
 def test_a_custom_style_costs_a_selector_call_only_where_it_may_suit(run):

@@ -1,18 +1,21 @@
-"""What a selector or a policy is given, and what it gives back."""
+"""What a selector or a policy is given, what it gives back, and the choice that needs no model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
 from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.llm import Caller
-from langgraph_metathinker.problem import Problem
+from langgraph_metathinker.problem import Problem, split_choices
 from langgraph_metathinker.results import Attempt
-from langgraph_metathinker.selection.kinds import Guess, guess_kind
+from langgraph_metathinker.selection.kinds import Guess, guess_kind, needs_prose
 from langgraph_metathinker.selection.table import ranked
-from langgraph_metathinker.styles import Style
+from langgraph_metathinker.styles import ADAPTIVE, DIRECT, TERSE, Style
 from langgraph_metathinker.vocabulary import Effort, Kind
+
+MAX_POINTS = 8
+"""A longer run of lettered lines is always taken for choices."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Choice:
     ask_confidence: bool = False
     output_limit: int | None = None
     """A cap on the call's whole output, thinking included."""
+
+    def after(self, sentence: str) -> "Choice":
+        """The same choice, with a sentence before its rationale."""
+        return replace(self, rationale=f"{sentence} {self.rationale}")
 
 
 @dataclass(frozen=True)
@@ -70,10 +77,29 @@ class TurnView:
     memo: Any = None
 
     @cached_property
+    def needs_prose(self) -> bool:
+        """The wording of the request, or of the one that it follows, shows that a bare answer will not do."""
+        earlier = [message.text for message in self.problem.history if message.type == "human"][-1:]
+        return not self.problem.choices and any(map(needs_prose, [self.problem.question, *earlier]))
+
+    @cached_property
     def guess(self) -> Guess:
+        """The kind that is settled, or else the classifier's."""
         if self.kind:
             return Guess(self.kind, True, self.kind)
-        return guess_kind(self.problem.question, self.problem.choices)
+        guess = guess_kind(self.problem.question, self.problem.choices)
+        return replace(guess, sure=False) if self.needs_prose and guess.kind != "open" else guess
+
+    @cached_property
+    def lists_points(self) -> bool:
+        """The lettered lines may be points to cover or questions to answer, and not choices."""
+        problem = self.problem
+        if not (problem.choices and problem.message and split_choices(problem.message.text)[1]):
+            return False
+        if len(problem.choices) > MAX_POINTS:
+            return False
+        bare = guess_kind(problem.question)
+        return (bare.sure and bare.kind == "open") or any(each.endswith("?") for each in problem.choices)
 
     @property
     def closed_kind(self) -> Kind:
@@ -87,7 +113,12 @@ class TurnView:
     def untried(self, kind: Kind) -> list[Style]:
         """The styles still to try, in the table's order."""
         tried = {attempt["style"] for attempt in self.attempts}
-        return [style for style in ranked(self.styles, kind, self.searchable) if style.name not in tried]
+        styles = [style for style in ranked(self.styles, kind, self.searchable) if style.name not in tried]
+        if not tried:
+            return styles
+        # A later attempt may win, and its text is then the reply, so a turn that began in prose stays in it.
+        in_prose = self.needs_prose or self.may_be_open or ADAPTIVE.name in tried
+        return [style for style in styles if style != ADAPTIVE and not (in_prose and style in TERSE)]
 
 
 class Selector:
@@ -111,3 +142,24 @@ def by_table(view: TurnView, kind: Kind, reason: str) -> Choice:
     """The table's first style for a kind. `reason` is the start of a sentence."""
     style = view.untried(kind)[0]
     return Choice(style, kind, f"{reason}, which calls for {style.name} ({style.description}).")
+
+
+def without_model(view: TurnView) -> Choice:
+    """The first attempt as `auto` chooses it: the table's style if the kind is sure, and otherwise prose."""
+    if view.recognised:
+        return by_table(view, view.likely_kind, "Code recognised a puzzle that it can check")
+    if view.guess.sure:
+        return by_table(view, view.likely_kind, f"The question reads as {view.likely_kind}")
+    if not view.problem.choices or view.lists_points:
+        return in_prose(view)
+    if ADAPTIVE in view.styles.values():
+        return Choice(ADAPTIVE, view.closed_kind, "The kind of question is unclear, so the model decides.")
+    # With choices only a letter is wanted, so even a terse style will do.
+    return by_table(view, view.closed_kind, f"The question is most like {view.closed_kind}")
+
+
+def in_prose(view: TurnView) -> Choice:
+    """One call that suits both a person and a problem. Its reply shows which the request was."""
+    style = view.styles.get(ADAPTIVE.name) or view.styles.get("cot", DIRECT)
+    doubt = "The request may need more than a bare answer" if view.needs_prose else "The kind is unclear"
+    return Choice(style, view.closed_kind, f"{doubt}, so {style.name} replies in full.", may_be_open=True)

@@ -1,22 +1,22 @@
-"""The selector that asks a model."""
+"""The selector that asks a model to choose a style, or to write a new one."""
 
 import json
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast, get_args
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable
 
-from langgraph_metathinker.answers import strip_thinking
-from langgraph_metathinker.answers.fields import read_fields, read_json_object
+from langgraph_metathinker.answers import read_fields, read_json_object, strip_thinking
+from langgraph_metathinker.candidates import Candidate, Rung
 from langgraph_metathinker.jobs import Routine
-from langgraph_metathinker.llm import Call
-from langgraph_metathinker.models import ChatModel, load_model
+from langgraph_metathinker.llm import Call, load_ladder
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import SOLVER, failures
-from langgraph_metathinker.selection.base import Choice, Selector, TurnView, by_table
-from langgraph_metathinker.styles import BUILT_IN, DIRECT, Search, Style
+from langgraph_metathinker.selection.base import Choice, Selector, TurnView, by_table, in_prose, without_model
+from langgraph_metathinker.styles import ADAPTIVE, BUILT_IN, DIRECT, TERSE, Search, Style
 from langgraph_metathinker.vocabulary import Kind
 
 NEW = "new"
@@ -25,9 +25,14 @@ MAX_SELECTION_TOKENS = 60
 _SELECTION_PROMPT = """\
 Decide how to think about the question. Do not answer it. Choose the cheapest style that will get it right.
 Kinds: arithmetic (word problems), math (algebra and beyond), commonsense (everyday facts), \
-logic (deduction), puzzle (trial and error), open (chat, writing, code, explanation).
+logic (deduction), puzzle (trial and error), open (chat, writing, code, explanation, advice, \
+a person's own situation, several questions).
 {styles}
 Reply with three short lines: Kind, Style, Why. The style is one of: {names}."""
+_MODEL_PROMPT = """
+Before Why, add a line Model, with the weakest model that will reply well: from 1 (small talk, simple \
+writing) to {strongest} (hard work, or advice on health, law or money)."""
+_HARD_OPEN_REQUEST = "My employer wants me to sign a non-compete clause today. What should I do?"
 _EXAMPLES: tuple[tuple[str, Kind, str, str], ...] = (
     ("Write a toast for my sister.", "open", "direct", "There is nothing to work out."),
     ("What cuts paper?\nA) glue\nB) scissors", "commonsense", "cod", "One fact settles it."),
@@ -39,32 +44,56 @@ _EXAMPLES: tuple[tuple[str, Kind, str, str], ...] = (
 class Prompted(Selector):
     """Ask a model for the kind, a style and a reason, in one short call.
 
+    With several candidates, it also says which of them should reply to an open request.
+
     Args:
-        model: Chooses in place of the graph's own model. It may be a cheaper one.
+        model: Chooses in place of the graph's cheapest candidate. A chat model, a name such as
+            "openai:gpt-5.4-nano@low", or a Candidate.
         synthesize: Lets it write a new style when none fits, or those tried have failed.
     """
 
-    def __init__(self, model: str | Runnable[Any, Any] | None = None, synthesize: bool = True) -> None:
-        self.model = None if model is None else load_model(model)
+    picks_candidate = True
+
+    def __init__(
+        self, model: str | Runnable[Any, Any] | Candidate | None = None, synthesize: bool = True
+    ) -> None:
+        if isinstance(model, list | tuple):
+            raise ValueError("Prompted takes one model, not a list. Give the list to create_metathinker.")
+        self.rung = None if model is None else load_ladder(model).rungs[0]
+        self.model = self.rung.model if self.rung else None
         self.synthesize = synthesize
 
     def choose(self, view: TurnView) -> Routine[Choice]:
-        if view.recognised:
-            return by_table(view, view.likely_kind, "Code recognised a puzzle that it can check")
-        if view.kind == "open":
-            return by_table(view, "open", "The request is open")
-        messages = selection_prompt(view.problem, view.styles, self.synthesize)
-        call = Call("select", messages, MAX_SELECTION_TOKENS, model=self.model)
-        if not view.caller or not view.caller.can_pay(call, keep=answering_call(view.problem)):
-            return _fallback(view, "The budget has no room for a selector call")
-        reply = yield from view.caller.ask(call)
-        kind, name, why = read_selection(reply.text if reply else "", [*view.styles, DIRECT.name, NEW])
+        # At low effort, or with a checker, a turn starts at the first candidate whatever the request.
+        candidates = () if view.effort == "low" or view.has_checks else view.candidates
+        if view.recognised or (view.kind == "open" and not candidates):
+            return without_model(view)
+        messages = selection_prompt(view.problem, view.styles, self.synthesize, candidates)
+        call = Call("select", messages, MAX_SELECTION_TOKENS, rung=self.rung)
+        if view.caller and view.caller.can_pay(call, keep=answering_call(view.problem)):
+            reply = yield from view.caller.ask(call)
+            text = reply.text if reply else ""
+            choice = yield from self._choice_in(text, view)
+        else:
+            text, choice = "", _fallback(view, "The budget has no room for a selector call")
+        if candidates and (choice.kind == "open" or choice.may_be_open):
+            return _with_candidate(choice, text, candidates)
+        return choice
+
+    def new_style(self, view: TurnView) -> Routine[Choice | None]:
+        return synthesize(view, view.likely_kind, self.rung)
+
+    def _choice_in(self, reply: str, view: TurnView) -> Routine[Choice]:
+        """What a reply chose, or a fallback where it cannot be followed."""
+        kind, name, why = read_selection(reply, [*view.styles, DIRECT.name, NEW])
         if kind == "open" and view.problem.choices and view.guess.sure:
             return _fallback(view, "The selector took a multiple-choice question for an open one")
         kind = view.kind or kind
         if name == NEW and self.synthesize and NEW not in view.styles:
-            written = yield from synthesize(view, kind or view.closed_kind, self.model)
-            return written or _fallback(view, "The selector's new style was not usable", kind)
+            written = yield from synthesize(view, kind or view.closed_kind, self.rung)
+            if written is None:
+                return _fallback(view, "The selector's new style was not usable", kind)
+            return _fit_for_a_person(written, view)
         if name == DIRECT.name and kind is None:
             kind = view.likely_kind
         if kind == "open" and (name is None or name in BUILT_IN):
@@ -72,25 +101,66 @@ class Prompted(Selector):
         if name is None or name not in view.styles:
             trouble = "named no style on offer" if kind else "could not be read"
             return _fallback(view, f"The selector's reply {trouble}", kind)
-        return Choice(view.styles[name], kind or view.closed_kind, why or f"The selector chose {name}.")
+        choice = Choice(view.styles[name], kind or view.closed_kind, why or f"The selector chose {name}.")
+        return _fit_for_a_person(choice, view)
 
-    def new_style(self, view: TurnView) -> Routine[Choice | None]:
-        return synthesize(view, view.likely_kind, self.model)
+
+def _fit_for_a_person(choice: Choice, view: TurnView) -> Choice:
+    """Overrule a terse style and a forced answer line for a request that plainly needs prose."""
+    plainly_open = view.guess.sure and view.likely_kind == "open"
+    if view.kind or choice.kind == "open" or not (view.needs_prose or plainly_open):
+        return choice
+    if choice.style in TERSE:
+        return in_prose(view).after(f"The choice was {choice.style.name}, which is too terse here.")
+    return replace(choice, may_be_open=not choice.style.search)
+
+
+def _fallback(view: TurnView, reason: str, kind: Kind | None = None) -> Choice:
+    """The table's style for the kind that the selector named, or else what `auto` would choose."""
+    if kind is None:
+        return without_model(view).after(f"{reason}, so the fallback goes by the wording.")
+    return _fit_for_a_person(
+        by_table(view, kind, f"{reason}, so the fallback goes by the kind, {kind}"), view
+    )
+
+
+def _with_candidate(choice: Choice, reply: str, candidates: Sequence[str]) -> Choice:
+    """The candidate that the reply numbers. If it cannot be read at all, the strongest."""
+    fields = read_fields(reply, ("kind", "style", "model"))
+    by_number = {str(number): name for number, name in enumerate(candidates, 1)}
+    if not fields:
+        name, why = candidates[-1], "No model was chosen, so it goes to {}."
+    elif found := _first_named(fields.get("model", ""), [*candidates, *by_number]):
+        name, why = found if found in candidates else by_number[found], "The selector chose {}."
+    else:
+        return choice
+    return replace(choice, candidate=name, rationale=f"{choice.rationale} {why.format(name)}")
 
 
 def selection_prompt(
-    problem: Problem, styles: Mapping[str, Style], may_synthesize: bool
+    problem: Problem, styles: Mapping[str, Style], may_synthesize: bool, candidates: Sequence[str] = ()
 ) -> list[BaseMessage]:
-    offer = {name: style.description for name, style in {**styles, DIRECT.name: DIRECT}.items()}
+    """The messages of a selector call. `adaptive` is not offered, since it only puts the choice off."""
+    offer = {
+        name: style.description
+        for name, style in {**styles, DIRECT.name: DIRECT}.items()
+        if style != ADAPTIVE
+    }
     if may_synthesize:
         offer.setdefault(NEW, "only if no style above fits")
     listed = "\n".join(f"Style: {name} ({description})" for name, description in offer.items())
-    messages: list[BaseMessage] = [
-        SystemMessage(_SELECTION_PROMPT.format(styles=listed, names=", ".join(offer)))
-    ]
+    system = _SELECTION_PROMPT.format(styles=listed, names=", ".join(offer))
+    if candidates:
+        system += _MODEL_PROMPT.format(strongest=len(candidates))
+    messages: list[BaseMessage] = [SystemMessage(system)]
     for question, kind, style, why in _EXAMPLES:
         if style in offer:
-            messages += [HumanMessage(f"Question: {question}"), AIMessage(selection_reply(kind, style, why))]
+            model = "Model: 1\n" if candidates else ""
+            reply = selection_reply(kind, style, why).replace("Why:", f"{model}Why:")
+            messages += [HumanMessage(f"Question: {question}"), AIMessage(reply)]
+    if candidates:
+        reply = f"Kind: open\nStyle: direct\nModel: {len(candidates)}\nWhy: A mistake would be costly."
+        messages += [HumanMessage(f"Question: {_HARD_OPEN_REQUEST}"), AIMessage(reply)]
     return [*messages, HumanMessage(excerpt(problem))]
 
 
@@ -102,7 +172,7 @@ def selection_reply(kind: Kind, style: str, why: str | None = None) -> str:
 def read_selection(reply: str, styles: Iterable[str]) -> tuple[Kind | None, str | None, str | None]:
     """The kind, the style's name and the reason, each None if the reply does not give it."""
     fields = read_fields(reply, ("kind", "style", "why", "reason", "rationale"))
-    # Without labels, only a reply of a few words is safe to search: an essay mentions everything.
+    # A reply without labels is searched only if it is a few words long: a longer one may mention any name.
     bare = text if not fields and len((text := strip_thinking(reply)).split()) <= 4 else ""
     kind = _first_named(fields.get("kind", bare), get_args(Kind))
     name = _first_named(fields.get("style", bare), styles)
@@ -119,11 +189,6 @@ def _first_named(text: str, names: Iterable[str]) -> str | None:
 
 def _words(text: str) -> str:
     return " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])
-
-
-def _fallback(view: TurnView, reason: str, kind: Kind | None = None) -> Choice:
-    kind = kind or view.likely_kind
-    return by_table(view, kind, f"{reason}, so the fallback goes by the kind, {kind}")
 
 
 _LONG_NAMES = {
@@ -152,7 +217,7 @@ def excerpt(problem: Problem) -> str:
 
 
 def answering_call(problem: Problem) -> Call:
-    """Stands for the attempt to come, when a selector asks whether the budget can pay for both."""
+    """An estimate of the reasoning call. A selector call is made only if the budget can pay for both."""
     return Call("reason", [*problem.history, problem.as_message()], TOKENS_KEPT_FOR_ANSWER)
 
 
@@ -180,10 +245,10 @@ _EXAMPLE_STYLE = {
 }
 
 
-def synthesize(view: TurnView, kind: Kind, model: ChatModel | None) -> Routine[Choice | None]:
-    """None if the budget has no room, or the reply is not a style."""
+def synthesize(view: TurnView, kind: Kind, rung: Rung | None) -> Routine[Choice | None]:
+    """Have a model write a style for the question. None if there is no budget or no usable reply."""
     tried = ", ".join(attempt["style"] for attempt in view.attempts)
-    # Told the failed styles' names, a small model hands one of them back.
+    # The failed styles' names are left out, or a small model would copy one of them.
     request = [excerpt(view.problem), failures(view.attempts), _REQUEST]
     messages = [
         SystemMessage(_SYNTHESIS_PROMPT),
@@ -191,7 +256,7 @@ def synthesize(view: TurnView, kind: Kind, model: ChatModel | None) -> Routine[C
         AIMessage(json.dumps(_EXAMPLE_STYLE)),
         HumanMessage("\n".join(filter(None, request))),
     ]
-    call, caller = Call("synthesize", messages, MAX_SYNTHESIS_TOKENS, model=model), view.caller
+    call, caller = Call("synthesize", messages, MAX_SYNTHESIS_TOKENS, rung=rung), view.caller
     if not caller or not caller.can_pay(call, keep=answering_call(view.problem)):
         return None
     reply = yield from caller.ask(call)

@@ -9,9 +9,9 @@ from typing import TypeAlias
 from langgraph_metathinker.jobs import OutOfTime, Routine, function_job, together
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import SOLVER
-from langgraph_metathinker.selection.base import Choice, Selector, TurnView, by_table
+from langgraph_metathinker.selection.base import Choice, Selector, TurnView, without_model
 from langgraph_metathinker.selection.prompted import Prompted
-from langgraph_metathinker.styles import BUILT_IN, DEFAULT_STYLES, DIRECT, Style
+from langgraph_metathinker.styles import ADAPTIVE, BUILT_IN, DEFAULT_STYLES, DIRECT, Style
 from langgraph_metathinker.vocabulary import unknown
 
 ChooseFunction: TypeAlias = Callable[[Problem], str | Style | Awaitable[str | Style]]
@@ -24,25 +24,26 @@ _STEM_LENGTH = 6
 
 
 class Auto(Selector):
-    """A local guess at the kind and a table of styles, with a model call only when unsure."""
+    """Chooses in code. It asks a model only when one of the user's own styles may suit."""
 
     def __init__(self) -> None:
         self._ask_model = Prompted(synthesize=False)
 
     def choose(self, view: TurnView) -> Routine[Choice]:
-        if view.recognised or not view.guess.sure or _own_style_may_suit(view):
-            return (yield from self._ask_model.choose(view))
-        kind = view.likely_kind
-        return by_table(view, kind, f"The question reads as {kind}")
+        if _own_style_may_suit(view):
+            return (yield from self._ask_model.choose(replace(view, candidates=())))
+        return without_model(view)
 
 
 class FunctionSelector(Selector):
-    """Asks a function of the user's."""
+    """Asks a function of the user's for a style, or for the name of a candidate."""
+
+    picks_candidate = True
 
     def __init__(
         self, function: ChooseFunction, nameable: Mapping[str, Style], candidates: Sequence[str] = ()
     ) -> None:
-        self.function = function
+        self.function, self.candidates = function, candidates
         self.nameable = {**nameable, DIRECT.name: DIRECT}
 
     def choose(self, view: TurnView) -> Routine[Choice]:
@@ -50,19 +51,27 @@ class FunctionSelector(Selector):
         job = function_job(partial(self.function, replace(view.problem, kind=kind)))
         (chosen,) = yield together([job], view.caller.seconds_left if view.caller else None)
         if isinstance(chosen, OutOfTime):
-            return by_table(view, kind, "The selector function did not return in time")
+            return without_model(view).after("The selector function did not return in time.")
         if isinstance(chosen, Exception):
             raise chosen
+        if chosen in self.candidates:
+            choice = without_model(view).after(f"The selector function chose {chosen}.")
+            return replace(choice, candidate=chosen)
         if not isinstance(chosen, Style):
             if not isinstance(chosen, str) or chosen not in self.nameable:
-                raise unknown("style from the selector function", chosen, self.nameable)
+                what = "candidate or style" if self.candidates else "style"
+                raise unknown(
+                    f"{what} from the selector function", chosen, [*self.candidates, *self.nameable]
+                )
             chosen = self.nameable[chosen]
         kind = view.likely_kind if chosen == DIRECT else kind
-        return Choice(chosen, kind, f"The selector function chose {chosen.name}.")
+        why = f"The selector function chose {chosen.name}."
+        may_be_open = chosen == ADAPTIVE and not (view.kind or view.problem.choices)
+        return Choice(chosen, kind, why, may_be_open=may_be_open)
 
 
 def resolve_styles(styles: Sequence[str | Style] | None) -> dict[str, Style]:
-    """The styles that the `styles` argument puts on offer, by name."""
+    """The styles that the `styles` argument puts on offer, by name. `adaptive` comes with the default set."""
     if isinstance(styles, str | Style):
         raise ValueError("`styles` is a list of names and Style objects.")
     offer: dict[str, Style] = {}
@@ -74,13 +83,20 @@ def resolve_styles(styles: Sequence[str | Style] | None) -> dict[str, Style]:
             raise ValueError(f"The style name {style.name!r} is taken.")
     if not offer:
         raise ValueError(f"`styles` is empty. Offer a Style, or any of: {', '.join(BUILT_IN)}.")
+    if offer.keys() >= set(DEFAULT_STYLES):
+        offer.setdefault(ADAPTIVE.name, ADAPTIVE)
     return offer
 
 
 def _own_style_may_suit(view: TurnView) -> bool:
-    """The table can't judge the user's styles, so the model does if one shares a word with the question."""
+    """The table can't judge the user's styles, so a model does if one shares a word with the question."""
     own = [style for name, style in view.styles.items() if name not in BUILT_IN]
-    if not own or len(view.styles) == 1:
+    if not own:
+        return False
+    # If no style on offer suits every request, a doubt would leave the user's styles unused.
+    if not (view.guess.sure or view.needs_prose or view.styles.keys() & {ADAPTIVE.name, "cot"}):
+        return True
+    if len(view.styles) == 1 and view.guess.sure:
         return False
     asked = _stems(f"{view.likely_kind} {view.problem.text}")
     return any(asked & _subject(style) for style in own)

@@ -1,4 +1,4 @@
-"""Which styles to try for each kind of question, in order. docs/choosing.md has the evidence."""
+"""Which styles to try for each kind of question, in order. benchmarks/README.md has the evidence."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -10,7 +10,7 @@ from langgraph_metathinker.vocabulary import Effort, Kind
 DEFAULT_COST_WEIGHT = 1.0
 """The points of accuracy that 100 priced tokens have to buy."""
 HIGH_EFFORT_DISCOUNT = 0.2
-"""Whoever asks for `high` has said that a second opinion is worth more than that."""
+"""At `high` effort the user values accuracy more, so tokens count for this share of their usual weight."""
 
 
 def price(cost_weight: float = DEFAULT_COST_WEIGHT, effort: Effort = "low") -> float:
@@ -25,12 +25,13 @@ def checked_weight(cost_weight: float) -> float:
 
 
 class Measured(NamedTuple):
+    """What a style achieved on recorded replies."""
+
     accuracy: float
-    """The style's own."""
     gain: float
-    """In accuracy, from going on to this style when all those above it disagree."""
+    """The accuracy gained by trying this style when no two of the earlier ones agree."""
     cost: int
-    """Of going on, in priced tokens."""
+    """What that further attempt costs, in priced tokens (input + 4 x output)."""
 
 
 # From one 7B model's replies to 700 questions of each kind: `python -m benchmarks.stopping`.
@@ -73,7 +74,10 @@ def ranked(styles: Mapping[str, Style], kind: Kind, searchable: bool) -> list[St
 
 
 def pays(style: str, kind: Kind, disagreeing: Collection[str]) -> bool:
-    """False only if the style was measured after these very styles, and gained less than it cost."""
+    """Whether a second opinion in this style is worth its cost, after styles whose answers disagree.
+
+    It is, unless it was measured after those same styles and gained less than it cost.
+    """
     for name, measured in MEASURED.get(kind, {}).items():
         if name == style:
             return measured.gain > price(effort="high") * measured.cost
@@ -83,6 +87,6 @@ def pays(style: str, kind: Kind, disagreeing: Collection[str]) -> bool:
 
 
 def reliability(style: str, kind: Kind) -> tuple[float, int]:
-    """Breaks a tied vote: measured accuracy, and without it, fuller reasoning."""
+    """A sort key that breaks a tied vote: the best measured accuracy wins, and then the fullest reasoning."""
     measured, order = MEASURED.get(kind, {}).get(style), _MOST_RELIABLE_FIRST
     return measured.accuracy if measured else 0, -order.index(style) if style in order else -len(order)
