@@ -4,16 +4,22 @@ Tune with `cross-validate` only: it reads nothing but the training examples.
 """
 
 import argparse
+import json
 import math
 import statistics
 import timeit
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from langchain_core.messages import HumanMessage
+
+from langgraph_metathinker.problem import read_problem
+from langgraph_metathinker.selection.base import TurnView, without_model
 from langgraph_metathinker.selection.kinds import Guess, guess_kind
+from langgraph_metathinker.selection.selectors import resolve_styles
 from scripts.kinds.corpus import (
     DATA,
     HERE,
@@ -27,6 +33,7 @@ from scripts.kinds.corpus import (
 from scripts.kinds.train import train
 
 FOLDS = 5
+EVERYDAY_CASES = Path(__file__).parents[1] / "tests" / "cases" / "everyday-requests.jsonl"
 NUMBERS = ("12", "18", "24", "30")
 
 Result = tuple[Example, Guess]
@@ -87,6 +94,25 @@ def print_table(results: Iterable[Result]) -> None:
         print(f"| {name} | {n:,} | {percent(right, n)} | {percent(len(wrong), n)} | {costly} |")
 
 
+def print_everyday() -> None:
+    """Which style `auto` gives to everyday requests, by whether they need prose."""
+    rows = [json.loads(line) for line in EVERYDAY_CASES.read_text("utf-8").splitlines()]
+    cases = [Example("prose" if row["needs_prose"] else "bare", "", row["request"]) for row in rows]
+    held_out = read_model_labelled(HERE / "everyday_held_out.txt")
+    print("| Requests | n | A terse style, % | direct | adaptive | cot |")
+    print("|---|---|---|---|---|---|")
+    for source, examples in {"everyday_held_out.txt": held_out, EVERYDAY_CASES.name: cases}.items():
+        for label in ("prose", "bare"):
+            problems = [read_problem([HumanMessage(row.question)]) for row in examples if row.label == label]
+            styles = Counter(
+                without_model(TurnView(each, resolve_styles(None))).style.name for each in problems
+            )
+            terse = percent(styles["cod"] + styles["sot"], len(problems))
+            others = " | ".join(str(styles[name]) for name in ("direct", "adaptive", "cot"))
+            print(f"| {source}, {label} | {len(problems)} | {terse} | {others} |")
+    print()
+
+
 def percent(count: int, n: int, z: float = 1.96) -> str:
     """A share with its 95% Wilson interval."""
     centre = (count + z**2 / 2) / (n + z**2)
@@ -115,4 +141,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if arguments.run == "held-out":
         print_times()
+        print_everyday()
     print_table(runs[arguments.run](arguments.data))

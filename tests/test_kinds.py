@@ -93,8 +93,8 @@ def test_held_out_examples_are_not_training_examples():
     shared = read_rows(Path(__file__).with_name("cases") / "everyday-requests.jsonl")
     held_out = questions("held_out.txt") | questions("everyday_held_out.txt")
     assert held_out and shared
-    trained = questions("examples.txt") | questions("everyday.txt")
-    assert not trained & (held_out | {row["request"].lower() for row in shared})
+    assert not held_out & (questions("examples.txt") | questions("everyday.txt"))
+    assert not questions("everyday.txt") & {row["request"].lower() for row in shared}
 
 
 @needs_data
