@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from benchmarks import game24_replay
 from graphs.river_crossing import QUESTION as RIVER
 from graphs.river_crossing import RiverCrossing
-from langgraph_metathinker import Game24, Search, Style, create_metathinker
+from langgraph_metathinker import Candidate, Game24, Search, Style, create_metathinker
 from langgraph_metathinker.domains.game24 import verify
 from langgraph_metathinker.engines import search
 from langgraph_metathinker.engines.spaces import read_scores
@@ -126,6 +126,27 @@ def test_thoughts_end_on_the_best_answer(run, style):
     reasoning = run(create_metathinker(model), APPLES, style=style)
     assert (reasoning["answer"], reasoning["status"]) == ("5", "unchecked")
     assert reasoning["attempts"][0]["text"] == "Add them\n3 + 2. Answer: 5"
+
+
+def test_a_winning_thought_keeps_its_answer_as_stated(run):
+    reasoning = run(create_metathinker(scripted(propose="3 + 2. Answer: 5 mg")), APPLES, style="tot")
+    assert (reasoning["answer"], reasoning["attempts"][0]["stated_answer"]) == ("5", "5 mg")
+
+
+def test_a_refusal_ends_a_search_and_is_not_retried(run):
+    model = scripted(propose=AIMessage("", additional_kwargs={"refusal": "Not this one."}))
+    reasoning = run(create_metathinker(model, styles=["tot", "aot"]), APPLES)
+    assert (reasoning["attempts"][0]["refusal"], model.steps) == ("Not this one.", ["propose"])
+
+
+@pytest.mark.parametrize("step", ["propose", "evaluate"])
+def test_a_search_on_a_model_that_is_down_goes_on_to_the_next(run, step):
+    down = scripted(**{"propose": "4 + 5\n10 - 4", step: ConnectionError("down")})
+    working = scripted(propose=moves_from({"4 5 6 10": "10 - 4", "5 6 6": "5 * 6"}))
+    graph = create_metathinker([Candidate(down, name="small"), Candidate(working, name="big")])
+    reasoning = run(graph, "Make 24 from 4 5 6 10")
+    assert (reasoning["status"], reasoning["candidate"], reasoning["stopped"]) == ("verified", "big", None)
+    assert "down" in reasoning["attempts"][0]["error"]
 
 
 def test_layout_is_not_a_thought(run):

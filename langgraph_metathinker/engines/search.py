@@ -6,7 +6,7 @@ It alternates between `propose`, which asks for the next moves, and `evaluate`, 
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
@@ -32,7 +32,7 @@ from langgraph_metathinker.engines.tree import Tree
 from langgraph_metathinker.jobs import Node, OutOfTime, Routine, function_job, together
 from langgraph_metathinker.llm import Call, Caller
 from langgraph_metathinker.results import SOLVER, Attempt, SearchStepped, TreeNode
-from langgraph_metathinker.state import Turn, charged, describe
+from langgraph_metathinker.state import Turn, charged, describe, turn_of
 from langgraph_metathinker.vocabulary import Outcome
 
 NODES_PER_EVALUATION = 20
@@ -55,6 +55,8 @@ class SearchState(TypedDict, total=False):
     """A step writes the nodes that it added or changed."""
     usage: Usage
     """What this search has spent."""
+    refusal: str
+    """Why the model refused to propose, if it did."""
     no_solver: bool
     """The domain was asked to finish a slow search, and gave no help."""
 
@@ -85,7 +87,8 @@ def propose(state: SearchState, config: RunnableConfig) -> Routine[Command[str]]
             _expand(tree, space, node, read_lines(reply), task.seen)
     if len(trees.with_status(tree, "new")) == 1:  # with one new node there is nothing to rank
         trees.keep_best(tree, space.search.width, space.min_score)
-    return _finish_step(state, "propose", tree, caller)
+    refusal = next((reply.refusal for reply in replies if reply and reply.refusal), None)
+    return _finish_step(state, "propose", tree, caller, refusal)
 
 
 def evaluate(state: SearchState, config: RunnableConfig) -> Routine[Command[str]]:
@@ -114,8 +117,10 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[Command[str]
     tree = _current_tree(state, space)
     lines: list[str] = []
     answer: Answer | str | None = None
+    refusal = state.get("refusal")
     if wins := trees.with_status(tree, "win"):
-        lines, answer = trees.path_to(tree, wins[0]), wins[0]["answer"]
+        lines = trees.path_to(tree, wins[0])
+        answer = space.answer_in(wins[0]["text"]) if isinstance(space, ThoughtSpace) else wins[0]["answer"]
     elif isinstance(space, ThoughtSpace) and turn["stopped"] != "error":
         best = trees.deepest(trees.with_status(tree, "open", "expanded"))[0]
         # If the best node is the expanded root, the model proposed nothing usable: don't ask it again.
@@ -124,6 +129,7 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[Command[str]
             if reply:
                 steps = [] if task.problem.kind == "open" else trees.path_to(tree, best)
                 lines, answer = [*steps, reply.text], read_answer(task, turn["start"], reply)
+                refusal = reply.refusal
 
     turn = charged(turn, caller)
     if (usage := add_usage(state["usage"], caller.usage))["calls"]:
@@ -131,6 +137,8 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[Command[str]
             "error" if turn["stopped"] == "error" else "cut_off" if turn["stopped"] else "no_answer"
         )
         attempt = new_attempt(turn, "\n".join(lines), answer, failure, usage)
+        if answer is None and refusal:
+            attempt["refusal"] = refusal
         turn = {**turn, "attempts": [*turn["attempts"], {**attempt, "tree": tree}]}
     if answer is None and task.domain and turn["stopped"] not in ("error", "max_seconds"):
         attempts = turn["attempts"]
@@ -143,16 +151,16 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[Command[str]
 
 
 def _current_turn(state: SearchState) -> Turn:
-    return cast(Turn, {**state["turn"], **state.get("turn_changes", {})})
+    return turn_of({"turn": {**state["turn"], **state.get("turn_changes", {})}})
 
 
 def _current_tree(state: SearchState, space: Space) -> Tree:
     """A copy to edit. If the checkpointer has dropped the earlier steps, the search starts again."""
     if trees.has_root(state["tree"]):
         return trees.editable_copy(state["tree"])
-    turn = state["turn"]
     if isinstance(space, DomainSpace):
-        return trees.new_tree(space.domain.describe(turn["start"]), turn["start"])
+        start = state["turn"]["start"]
+        return trees.new_tree(space.domain.describe(start), start)
     return trees.new_tree(space.task.problem.question[:200], None)
 
 
@@ -190,7 +198,11 @@ def _reserved_call(tree: Tree, space: Space) -> Call | None:
 
 
 def _finish_step(
-    state: SearchState, step: Literal["propose", "evaluate"], tree: Tree, caller: Caller
+    state: SearchState,
+    step: Literal["propose", "evaluate"],
+    tree: Tree,
+    caller: Caller,
+    refusal: str | None = None,
 ) -> Command[str]:
     """Look for a winner, report progress, save the step and choose the next one."""
     task = current_task()
@@ -217,6 +229,8 @@ def _finish_step(
         tree=trees.changes(state["tree"], tree),
         usage=add_usage(state.get("usage", NO_USAGE), caller.usage),
     )
+    if refusal:
+        update["refusal"] = refusal
     patience = max(MIN_SECONDS_BEFORE_SOLVER, SHARE_OF_TIME_BEFORE_SOLVER * caller.budget.max_seconds)
     too_slow = isinstance(space, DomainSpace) and update["usage"]["seconds"] > patience
     hand_over = too_slow and not state.get("no_solver")

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from langchain_core.messages import HumanMessage
 
-from langgraph_metathinker.answers import find_answer, find_marked, strip_thinking
+from langgraph_metathinker.answers import Answer, find_marked, read_answer, strip_thinking
 from langgraph_metathinker.domains.base import Domain, Move
 from langgraph_metathinker.engines.task import Task, answer_format, prompt
 from langgraph_metathinker.engines.tree import Tree, path_to
@@ -96,10 +96,12 @@ class ThoughtSpace:
         thought = _BULLET.sub("", line)
         if _LAYOUT.fullmatch(thought):
             return None
-        if self._is_open or not find_marked(thought):
-            return Move(thought, None)
+        answer = None if self._is_open or not find_marked(thought) else self.answer_in(thought)
+        return Move(thought, None, answer.value if answer else None)
+
+    def answer_in(self, thought: str) -> Answer | None:
         problem = self.task.problem
-        return Move(thought, None, find_answer(thought, kind=problem.kind, choices=problem.choices))
+        return read_answer(thought, kind=problem.kind, choices=problem.choices, question=problem.question)
 
     def key(self, node: TreeNode) -> str:
         return " ".join(node["text"].casefold().split()).rstrip(".")

@@ -52,7 +52,7 @@ _NEEDS_PROSE = re.compile(
     | \b(?:why|how\ come|explain|justify|prove|json|show\ (?:\w+\ )?(?:work|working|steps|how))\b
     # Advice, safety and medicine.
     | \b(?:advice|advise|recommend(?:ed)?|suggest|(?:un)?safe(?:ly)?|dangerous|(?:il)?legal)\b
-    | \b(?:allowed|okay|too\ (?:much|many)|should\ be)\b[^.?]*\?
+    | \b(?:allowed|okay|is\ normal|too\ (?:much|many)|should\ be)\b[^.?]*\?
     | \b(?:(?:over)?dos(?:es?|age)|\d*mg|pills?|medic(?:ine|ation)s?|pain|fever)\b
     """,
     re.IGNORECASE | re.VERBOSE,

@@ -67,7 +67,7 @@ class FunctionSelector(Selector):
         kind = view.likely_kind if chosen == DIRECT else kind
         why = f"The selector function chose {chosen.name}."
         may_be_open = chosen == ADAPTIVE and not (view.kind or view.problem.choices)
-        return Choice(chosen, kind, why, may_be_open=may_be_open)
+        return Choice(chosen, kind, why, may_be_open=may_be_open, as_written=True)
 
 
 def resolve_styles(styles: Sequence[str | Style] | None) -> dict[str, Style]:

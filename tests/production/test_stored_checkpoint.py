@@ -23,7 +23,7 @@ from tests.production.stored_threads import (
     stopped_while_scoring,
 )
 
-VERSIONS = [1]
+VERSIONS = range(1, TURN_VERSION + 1)
 
 
 def graph_from(sample, model, **settings):
