@@ -6,7 +6,6 @@ import pytest
 
 from langgraph_metathinker import Candidate, Style, create_metathinker
 from langgraph_metathinker.selection.kinds import needs_prose
-from langgraph_metathinker.styles.builtin import ANSWER_IF_DEFINITE
 from scripts.kinds.corpus import HERE, read_model_labelled
 from tests.fakes import APPLES, scripted
 from tests.shared import read_rows
@@ -73,7 +72,7 @@ def test_when_unsure_the_one_call_may_still_give_an_answer(run):
     model = scripted(reason="3 por 4 son 12.\nAnswer: 12")
     reasoning = run(create_metathinker(model), FOREIGN)
     assert (reasoning["style"], reasoning["answer"], model.steps) == ("adaptive", "12", ["reason"])
-    assert reasoning["kind"] != "open" and ANSWER_IF_DEFINITE in model.calls[0].text
+    assert reasoning["kind"] != "open" and "one definite answer" in model.calls[0].text
 
 
 @pytest.mark.parametrize(

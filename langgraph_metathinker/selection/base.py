@@ -99,7 +99,9 @@ class TurnView:
         if len(problem.choices) > MAX_POINTS:
             return False
         bare = guess_kind(problem.question)
-        return (bare.sure and bare.kind == "open") or any(each.endswith("?") for each in problem.choices)
+        reads_as_open = bare.kind == "open" and (bare.sure or "?" not in problem.question)
+        holds_questions = any(choice.endswith("?") for choice in problem.choices)
+        return reads_as_open or holds_questions or needs_prose(problem.question)
 
     @property
     def closed_kind(self) -> Kind:
