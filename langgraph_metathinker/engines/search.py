@@ -6,7 +6,7 @@ It alternates between `propose`, which asks for the next moves, and `evaluate`, 
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
@@ -151,7 +151,7 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[Command[str]
 
 
 def _current_turn(state: SearchState) -> Turn:
-    return turn_of({"turn": {**state["turn"], **state.get("turn_changes", {})}})
+    return cast(Turn, {**turn_of({"turn": state["turn"]}), **state.get("turn_changes", {})})
 
 
 def _current_tree(state: SearchState, space: Space) -> Tree:
@@ -223,7 +223,7 @@ def _finish_step(
             usage=turn["usage"],
         )
     )
-    at_start = state["turn"]
+    at_start = turn_of({"turn": state["turn"]})
     update = SearchState(
         turn_changes={key: value for key, value in turn.items() if value != at_start.get(key)},
         tree=trees.changes(state["tree"], tree),
