@@ -1,6 +1,5 @@
 """How `eval`, `collect` and `tune` read question files: their options, and the preview of the first row."""
 
-import re
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -12,7 +11,6 @@ if TYPE_CHECKING:
 
 _PANEL = "Reading files"
 _PREVIEW_CHARACTERS = 1_200
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 DataArgument = Annotated[
     list[str],
@@ -54,13 +52,12 @@ def load_questions(
 ) -> dict[str, list["Question"]]:
     """Read the data sets, and show on standard error how the first row of each will be asked."""
     from langgraph_metathinker.evaluation.datasets import load_datasets
-    from langgraph_metathinker.evaluation.fields import Layout, read_field_flags
+    from langgraph_metathinker.evaluation.reading.layout import Layout, read_field_flags
 
     notes: list[str] = []
     datasets = load_datasets(sources, Layout(read_field_flags(field or ()), answer_as, decimal), notes.append)
     for text in [*(preview(name, questions) for name, questions in datasets.items()), *dict.fromkeys(notes)]:
-        # A file's text must not be able to send commands to the terminal.
-        err.print(_CONTROL_CHARACTER.sub("\ufffd", text), soft_wrap=True)
+        err.print(text, soft_wrap=True)
     return datasets
 
 

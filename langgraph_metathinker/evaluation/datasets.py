@@ -11,9 +11,9 @@ import httpx
 
 from langgraph_metathinker.domains.game24 import Game24
 from langgraph_metathinker.evaluation.collected import Collected, read_collected
-from langgraph_metathinker.evaluation.fields import Layout
 from langgraph_metathinker.evaluation.formats import read_file
 from langgraph_metathinker.evaluation.questions import Question
+from langgraph_metathinker.evaluation.reading.layout import Layout
 
 _GITHUB = "https://raw.githubusercontent.com"
 _GSM8K = "openai/grade-school-math/3101c7d50724/grade_school_math/data"

@@ -1,6 +1,8 @@
-"""Read text and JSON Lines, with errors that name the file and the line."""
+"""Read text, cells and JSON Lines, with errors that name the file and the line."""
 
+import ast
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +13,8 @@ from pydantic import ValidationError
 from langgraph_metathinker.vocabulary import explain
 
 Row = dict[str, Any]
+
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 
 
 def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
@@ -39,6 +43,22 @@ def as_text(value: Any, name: str) -> str:
     if value is None or not str(value).strip():
         raise ValueError(f"{name} is empty.")
     return str(value).strip()
+
+
+def literal(cell: Any) -> Any:
+    """The list or object that a cell holds as JSON or as Python prints it. Any other cell is unchanged."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    text = cell.strip()
+    if text.startswith("[") and _QUOTED.sub("", text[1:-1]).isspace():  # NumPy prints no commas
+        text = f"[{', '.join(_QUOTED.findall(text))}]"
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            value = parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        return value if isinstance(value, list | dict) else cell
+    return cell
 
 
 def json_lines(path: Path, *, may_be_torn: bool = False) -> Iterator[tuple[int, Row]]:

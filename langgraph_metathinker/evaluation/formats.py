@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from langgraph_metathinker.evaluation import review
-from langgraph_metathinker.evaluation.fields import Layout, has_role, plain_name, read_entry
 from langgraph_metathinker.evaluation.files import Row, at_line, read_text
 from langgraph_metathinker.evaluation.questions import Question, read_questions
-from langgraph_metathinker.evaluation.spreadsheets import read_csv, read_workbook
+from langgraph_metathinker.evaluation.reading import review
+from langgraph_metathinker.evaluation.reading.fields import read_entry
+from langgraph_metathinker.evaluation.reading.layout import Layout, has_role, plain_name
+from langgraph_metathinker.evaluation.reading.spreadsheets import read_csv, read_workbook
 
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
 _LISTS_OF_ROWS = ("examples", "data", "questions", "rows", "items", "records", "results")

@@ -12,9 +12,9 @@ from langchain_core.messages import convert_to_messages
 
 from langgraph_metathinker.answers import Answer, is_right
 from langgraph_metathinker.domains.game24 import Game24
-from langgraph_metathinker.evaluation.chats import read_messages
 from langgraph_metathinker.evaluation.files import Row, as_text, at_line
-from langgraph_metathinker.evaluation.gold import gold_letters, read_choices
+from langgraph_metathinker.evaluation.reading.chats import read_messages
+from langgraph_metathinker.evaluation.reading.gold import gold_letters, read_choices
 from langgraph_metathinker.problem import MAX_QUESTION_CHARACTERS, lettered, read_problem, split_choices
 
 GAME24 = Game24(finish=False)

@@ -12,9 +12,9 @@ from langchain_core.load import dumpd
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, messages_to_dict
 
 from langgraph_metathinker.cli.reading import load_questions
-from langgraph_metathinker.evaluation.fields import Layout, read_field_flags
 from langgraph_metathinker.evaluation.formats import read_file
 from langgraph_metathinker.evaluation.questions import Question, read_questions
+from langgraph_metathinker.evaluation.reading.layout import Layout, read_field_flags
 from langgraph_metathinker.problem import MAX_QUESTION_CHARACTERS
 from tests.shared import DATA, needs_data
 
@@ -223,6 +223,14 @@ def test_images_and_tool_results_stay_in_a_conversation():
     assert question.transcript() == "user: How many? [image]\nassistant: [tool_call]\ntool: 3"
 
 
+@pytest.mark.parametrize("call", [{"name": "f"}, {"function": {}}, {"function": {"arguments": "{bad"}}])
+def test_a_badly_logged_tool_call_does_not_lose_the_row(call):
+    assert (
+        read({"messages": [{"role": "assistant", "tool_calls": [call]}, CHAT[-1]]})[0].text
+        == "What is 6 * 7?"
+    )
+
+
 def test_a_request_with_a_lettered_list_is_sent_in_its_own_words():
     text = "Our steps:\na) pack\nb) ship\nWrite them as a poem."
     assert read({"prompt": text})[0].graph_input()["messages"] == [{"role": "user", "content": text}]
@@ -237,6 +245,12 @@ def test_a_request_with_a_lettered_list_is_sent_in_its_own_words():
         ({"question": "Which is wet?", "candidates": ["sand", "rain"], "answer": "rain"}, "candidates"),
         ({"question": "Which is wet?", "first": "sand", "second": "rain", "answer": "B"}, "first"),
         ({"question": "Is this comment rude?", "comment": "Go away", "answer": "yes"}, "comment"),
+        ({"question": "Is this solution right?", "solution": "2 + 2 = 5", "answer": "no"}, "solution"),
+        ({"question": "What is it?", "history": "A man of 45 has a cough.", "answer": "flu"}, "history"),
+        (
+            {"question": "Who wrote?", "support_ticket": "Hello, my name is Ana.", "answer": "Ana"},
+            "support_ticket",
+        ),
         ({"question": "What is shown?", "image": "1.png", "answer": "a cat"}, "image"),
         ({"question": "How many?", "背景": "一个盒子里有十二支笔共七盒", "answer": 84}, "背景"),
         ([{"question": "The capital?", "of": land, "answer": "?"} for land in ("Peru", "Mali")], "of"),
@@ -258,6 +272,17 @@ def test_ids_labels_and_solutions_do_not_stop_it():
     extra |= {"question_id": 7, "category": "Elementary school word problems (part 2)", "tags": ["a", "b"]}
     extra |= {"owner": "Ana Lima", "weight": 0.5, "metadata": {"note": "Seen twice in the log of May."}}
     assert read({"question": "6 * 7?", "answer": 42, **extra}) == [Question("1", "6 * 7?", "42")]
+
+
+def test_a_label_is_the_answer_only_where_it_cannot_be_a_category():
+    assert golds({"prompt": "Where is my refund?", "label": "billing"}) == [None]
+    assert golds({"prompt": "Is ice cold?", "label": "yes"}) == ["yes"]
+    assert golds("question,answer,label\n6 * 7?,42,1\nWrite a poem.,,2\n") == ["42", None]
+
+
+def test_a_short_question_after_a_history_is_not_taken_for_a_repeat():
+    history = [{"role": "user", "content": "Why is it late?"}, {"role": "assistant", "content": "Snow."}]
+    assert len(read({"history": history, "question": "Why"})[0].messages) == 3
 
 
 def test_any_field_can_be_mapped():
@@ -367,7 +392,7 @@ def test_the_preview_goes_to_standard_error(capsys):
     assert tuple(capsys.readouterr()) == (
         "",
         "a: 2 questions, 1 with no answer. The first, as the model will see it:\n"
-        "  | system: Be [b]brief\ufffd[2J.\n"
+        "  | system: Be [b]brief[2J.\n"
         f"  | user: {LARGEST}\n  | A) Mars\n  | B) Venus\n  | C) Jupiter\n"
         "  Gold answer: C) Jupiter\n"
         "An answer that is a number is read as an index from 0. --answer-as changes that.\n"

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from langgraph_metathinker.evaluation.fields import Entry, Layout, is_ignored
 from langgraph_metathinker.evaluation.files import at_line
-from langgraph_metathinker.evaluation.gold import (
+from langgraph_metathinker.evaluation.questions import Question
+from langgraph_metathinker.evaluation.reading.fields import Entry
+from langgraph_metathinker.evaluation.reading.gold import (
     AnswerAs,
     Numbered,
     decimal_marks,
@@ -18,7 +19,7 @@ from langgraph_metathinker.evaluation.gold import (
     whole_numbers,
     with_decimal_point,
 )
-from langgraph_metathinker.evaluation.questions import Question
+from langgraph_metathinker.evaluation.reading.layout import Layout, is_ignored
 
 Entries = Sequence[tuple[int, Entry]]
 
@@ -31,10 +32,10 @@ def _words(text: str) -> frozenset[str]:
 
 # A field's name is judged by its words.
 _ATTACHMENT = _words("image audio video attachment")
-_NEVER_ASKED = _words(
-    "id uuid idx index rationale solution explanation reasoning cot support answer label tag metadata meta "
-    "url response reply completion output prediction setting usage feedback header agent stop canary "
-    "extra event time timestamp date at concept error"
+_SOLUTION = _words("solution rationale explanation justification reasoning cot") | {"answer"}
+_NOT_ASKED = _words(
+    "id uuid idx index reason support label tag metadata meta url response reply completion output "
+    "prediction setting usage feedback header agent stop canary extra event time timestamp date at concept"
 )
 _LABEL = _words(
     "category categories subject topic domain subdomain type kind level difficulty source src split dataset "
@@ -72,6 +73,8 @@ def check_unused(
                     f"{path}, line {cells[name][0][0]}: `{name}` may be the answer. "
                     f"Use it with --field answer={name}, or leave it out with --field ignore={name}."
                 )
+        for name in cells.keys() & {"label", "response", "output"}:
+            yield f"`{name}` is not taken for the answer. If it is one, give --field answer={name}."
     if cells:
         yield f"Fields that are not used: {', '.join(cells):.300}."
 
@@ -79,18 +82,18 @@ def check_unused(
 def _part_of_question(name: str, cells: Sequence[tuple[int, Any, Question]]) -> tuple[int, Any] | None:
     """The line and value of a cell that the model may need, if the field has one."""
     words = re.split(r"[._]", name)
-    if _ATTACHMENT.intersection(words[-2:]) and words[0] not in _NEVER_ASKED and words[-1] != "id":
+    outer = name.split(".")[0]
+    if _ATTACHMENT.intersection(words[-2:]) and outer not in _NOT_ASKED and words[-1] != "id":
         return cells[0][:2]
-    if {words[0], words[-1]} & _NEVER_ASKED or {"solution", "rationale", "explanation"}.intersection(words):
-        return None
+    is_apart = bool({outer, words[-1]} & _NOT_ASKED or _SOLUTION.intersection(words))
+    is_label = is_apart or words[-1] in _LABEL
     unseen = [cell for cell in cells if not _is_shown(cell[1], cell[2])]
-    is_label = words[-1] in _LABEL
-    for line, value, _ in unseen:
+    for line, value, _ in () if is_apart else unseen:
         if not _looks_like_label(value, is_label):
             return line, value
 
-    # A short value matters if the questions point at it, or if they make no sense without it.
-    pointer = r"(?:\{|\b(?:this|these|following|given) )" if is_label else r"\b"
+    # Any other field matters if the questions point at it, or if they make no sense without it.
+    pointer = r"(?:\{|\b(?:this|these|following) )" if is_label else r"\b"
     named = re.compile(rf"{pointer}{re.escape(words[-1])}\b", re.IGNORECASE)
     needed = sum(bool(named.search(question.text)) for _, _, question in unseen) > len(cells) / 2
     if unseen and not is_label and not name.startswith("column_"):
@@ -102,6 +105,8 @@ def _part_of_question(name: str, cells: Sequence[tuple[int, Any, Question]]) -> 
 
 
 def _is_shown(value: Any, question: Question) -> bool:
+    if isinstance(value, dict):
+        return False
     parts = value if isinstance(value, list) else [value]
     shown = (question.text, *question.choices, question.gold or "")
     return all(any(str(part).strip() in text for text in shown) for part in parts)

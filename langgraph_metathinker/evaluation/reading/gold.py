@@ -1,7 +1,5 @@
 """Read choices and gold answers as people write them: letters, texts, indexes and decimal commas."""
 
-import ast
-import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +7,7 @@ from string import ascii_uppercase
 from typing import Any, Literal
 
 from langgraph_metathinker.answers import same_answer
-from langgraph_metathinker.evaluation.files import as_text
+from langgraph_metathinker.evaluation.files import as_text, literal
 from langgraph_metathinker.problem import MAX_CHOICES
 
 AnswerAs = Literal["text", "index0", "index1"]
@@ -18,7 +16,6 @@ DecimalMark = Literal["comma", "point"]
 _LABELLED = re.compile(r"\(?([A-Za-z])(?: ?[):]|\.(?= ))\s*(\S.*)", re.DOTALL)
 _LETTER = re.compile(r"(?:(?:option|choice|answer)[ _:]*)?\(?([a-z])\)?\.?", re.IGNORECASE)
 _SEPARATOR = re.compile(r"\s*(?:[,;|/&\n]|\band\b)\s*")
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _WHOLE_NUMBER = re.compile(r"(\d{1,9})(?:\.0)?")
 
 _AMOUNT = re.compile(
@@ -28,22 +25,6 @@ _NUMBER_WITH = {
     "comma": re.compile(r"(?:\d+|[1-9]\d{0,2}(?:[.'’\s]\d{3})+)(?:,\d+)?"),
     "point": re.compile(r"(?:\d+|[1-9]\d{0,2}(?:,\d\d)*(?:[,'’\s]\d{3})+)(?:\.\d+)?"),
 }
-
-
-def literal(cell: Any) -> Any:
-    """The list or object that a cell holds as JSON or as Python prints it. Any other cell is unchanged."""
-    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
-        return cell
-    text = cell.strip()
-    if text.startswith("[") and _QUOTED.sub("", text[1:-1]).isspace():  # NumPy prints no commas
-        text = f"[{', '.join(_QUOTED.findall(text))}]"
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            value = parse(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        return value if isinstance(value, list | dict) else cell
-    return cell
 
 
 def read_choices(listed: Any) -> tuple[str, ...]:

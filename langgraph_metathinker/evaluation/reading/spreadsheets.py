@@ -11,8 +11,8 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
-from langgraph_metathinker.evaluation.fields import NAMES, Layout, has_role, plain_name
 from langgraph_metathinker.evaluation.files import Row, at_line
+from langgraph_metathinker.evaluation.reading.layout import NAMES, Layout, has_role, plain_name
 
 _DELIMITERS = ",;\t"
 _NO_DELIMITER = "\x1f"

@@ -3,44 +3,29 @@
 import json
 import random
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from dataclasses import dataclass
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from langgraph_metathinker.answers import find_marked, same_answer
-from langgraph_metathinker.evaluation.chats import read_message, read_turns
-from langgraph_metathinker.evaluation.files import Row, as_text
-from langgraph_metathinker.evaluation.gold import (
-    AnswerAs,
-    DecimalMark,
+from langgraph_metathinker.evaluation.files import Row, as_text, literal
+from langgraph_metathinker.evaluation.reading.chats import read_message, read_turns
+from langgraph_metathinker.evaluation.reading.gold import (
     labelled_choices,
-    literal,
     read_choices,
 )
-from langgraph_metathinker.vocabulary import unknown
+from langgraph_metathinker.evaluation.reading.layout import (
+    NAMES,
+    Fields,
+    Layout,
+    has_role,
+    is_empty,
+    short_name,
+)
+from langgraph_metathinker.problem import split_choices
 
-_USUAL_NAMES = {
-    "id": "id",
-    "messages": "messages conversation conversations chat contents history chat_history",
-    "system": "system system_prompt system_message instructions",
-    "question": "question problem stem question_stem question_text prompt query input inputs user_input "
-    "user_message user_prompt user_query request message questions q text instruction",
-    "context": "instruction context contexts passage paragraph article story body",
-    "choices": "choices options answer_choices answer_options endings multiple_choice_targets",
-    "answer": "answer answer_key answerkey correct_answer final_answer gold gold_answer ground_truth "
-    "expected expected_answer expected_output ideal target targets reference_answer correct correct_option "
-    "correct_choice answer_index answer_idx correct_index answers reference gold_label label output",
-}
-NAMES = {role: tuple(names.split()) for role, names in _USUAL_NAMES.items()}
-"""For each role, the usual names of its field. Where a row has several, the first counts."""
-
-# LangSmith, OpenAI's batches and CommonsenseQA put the fields one level down.
-_WRAPPER = re.compile(r"(?:(?:inputs?|body|request|question|item|vars|data)\.|inputs?_)*")
-_READ_WHOLE = {*NAMES["choices"], "answer", "answers", "target_scores", "metadata", "responses", "settings"}
-_DEEPEST = 4
+_WEAK_NAMES = ("reference", "label", "output")
+_SHORT_LABEL = re.compile(r"-?[\d.]+|[a-z]|yes|no|true|false", re.IGNORECASE)
 _OUTPUT = re.compile(r"(?:reference_)?outputs?\.|outputs?_(?=answer$|output$)")
 _CHOICE_COLUMN = re.compile(r"((?:option|choice|opt|op|answer|ans|ending|sol)_?|)([a-z]|\d\d?)")
 _WRONG_ANSWER = re.compile(r"(?:(?:incorrect|wrong)(?:_answers?)?|distractors?)_?\d*")
@@ -48,57 +33,6 @@ _CLEARLY_GOLD = re.compile(
     r"ground_truth|ideal|(?:gold|expected|correct|reference)_(?:answer|output)|expected"
 )
 _GSM8K_ANSWER = re.compile(r"####\s*(-?[\d,.]+)\s*$")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What the user says about a file, where the usual names and the data do not settle it.
-
-    Args:
-        fields: For a role in `NAMES`, or for "ignore", the fields that have it.
-        answer_as: What a whole number means as the answer to a question with choices.
-        decimal: The decimal mark in the answers.
-    """
-
-    fields: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    answer_as: AnswerAs | None = None
-    decimal: DecimalMark | None = None
-
-    @cached_property
-    def mapped(self) -> list[str]:
-        """The fields that were given a role."""
-        return [name for role, names in self.fields.items() if role != "ignore" for name in names]
-
-
-def read_field_flags(flags: Iterable[str]) -> dict[str, list[str]]:
-    """`Layout.fields` from texts such as "question=Body" or "ignore=notes,tmp*"."""
-    fields: dict[str, list[str]] = {}
-    for flag in flags:
-        role, _, names = flag.partition("=")
-        if not names.strip():
-            raise ValueError(f"Write --field as ROLE=NAME, such as question=Body, and not {flag!r:.80}.")
-        if (role := role.strip().lower()) not in (*NAMES, "ignore"):
-            raise unknown("--field role", role, [*NAMES, "ignore"])
-        fields.setdefault(role, []).extend(map(plain_name, names.split(",")))
-    return fields
-
-
-@lru_cache(maxsize=4096)
-def plain_name(name: str) -> str:
-    """A field's name without its case and spelling: "Correct Answer" and "correctAnswer" are one name."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return re.sub(r"[^\w.*]+", "_", words).strip("_.")
-
-
-@lru_cache(maxsize=4096)
-def short_name(name: str) -> str:
-    """The name without a wrapper such as "inputs."."""
-    return _WRAPPER.sub("", name, count=1)
-
-
-@lru_cache(maxsize=4096)
-def has_role(name: str, *roles: str) -> bool:
-    return any(short_name(name) in NAMES[role] for role in roles)
 
 
 @dataclass
@@ -122,7 +56,7 @@ class Entry:
 
 def read_entry(row: Row, layout: Layout) -> Entry:
     """Sort one row's fields by role."""
-    fields = _Fields(row, layout)
+    fields = Fields(row, layout)
     if hand := _hand(fields):
         return Entry(hand, list(fields.all), {})
     stored: Row = {"id": next(iter(fields.take("id").values()), None), **_request(fields)}
@@ -132,67 +66,14 @@ def read_entry(row: Row, layout: Layout) -> Entry:
     return entry
 
 
-class _Fields:
-    """A row's fields by dotted name. Each can be taken once."""
-
-    def __init__(self, row: Row, layout: Layout) -> None:
-        self._layout = layout
-        ignored = layout.fields.get("ignore", ())
-        self.all = dict(self._flat(row))
-        filled = {name: value for name, value in self.all.items() if not _is_empty(value)}
-        self._mapped = {name: filled.pop(name) for name in layout.mapped if name in filled}
-        self.left = {
-            name: value
-            for name, value in filled.items()
-            if not any(name == each or name.startswith(f"{each}.") for each in ignored)
-        }
-
-    def _flat(self, row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
-        mapped = self._layout.mapped
-        for key, value in row.items():
-            name = prefix + plain_name(str(key))
-            is_opened = name in ("inputs", "outputs") or any(each.startswith(f"{name}.") for each in mapped)
-            is_whole = name in mapped or (short_name(name) in _READ_WHOLE and not is_opened)
-            value = literal(value) if is_opened else value
-            if isinstance(value, dict) and not is_whole and name.count(".") < _DEEPEST:
-                yield from self._flat(value, f"{name}.")
-            else:
-                yield name, value
-
-    def is_mapped(self, role: str) -> bool:
-        return role in self._layout.fields
-
-    def take(self, role: str, but: Sequence[str] = ()) -> Row:
-        """The fields that the user gave this role, or else the one with the most usual name."""
-        if self.is_mapped(role):
-            return {name: self._mapped[name] for name in self._layout.fields[role] if name in self._mapped}
-        names = [name for name in self.left if has_role(name, role) and name not in but]
-        if role != "context":
-            names = sorted(names, key=lambda name: NAMES[role].index(short_name(name)))[:1]
-        return {name: self.left.pop(name) for name in names}
-
-
-def is_ignored(name: str, layout: Layout) -> bool:
-    """Whether a pattern covers an unused field. Patterns touch no other, so ignore=* means all the rest."""
-    return any(fnmatchcase(name, pattern) for pattern in layout.fields.get("ignore", ()))
-
-
-def _is_empty(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or value in ([], {}) or value != value  # pandas writes NaN for an empty cell
-
-
-def _hand(fields: _Fields) -> Row | None:
+def _hand(fields: Fields) -> Row | None:
     """A Game of 24 row, as Tree of Thoughts or Meta Thinker published it."""
     row = fields.all
     if "puzzles" in row:
         id, numbers = row.get("rank"), str(row["puzzles"]).split()
     elif "num1" in row and not fields.is_mapped("question") and not any(has_role(n, "question") for n in row):
-        id, numbers = (
-            row.get("id"),
-            [str(row[name]).strip() for name in sorted(row) if name.startswith("num")],
-        )
+        id = row.get("id")
+        numbers = [str(row[name]).strip() for name in sorted(row) if name.startswith("num")]
     else:
         return None
     if len(numbers) < 4 or not all(map(str.isdecimal, numbers)):
@@ -200,9 +81,13 @@ def _hand(fields: _Fields) -> Row | None:
     return {"id": id, "question": " ".join(numbers), "answer": ["24"]}
 
 
-def _request(fields: _Fields) -> Row:
+def _request(fields: Fields) -> Row:
     """The `question`, or the `messages` if the row has a system prompt or a history."""
-    history = [turn for value in fields.take("messages").values() for turn in read_turns(literal(value))]
+    prose = [
+        name for name, value in fields.left.items() if name == "history" and not _is_chat(literal(value))
+    ]
+    logged = fields.take("messages", but=prose)
+    history = [turn for value in logged.values() for turn in read_turns(literal(value))]
     asked = fields.take("question")
     if not asked and not history and len(inputs := [n for n in fields.left if n.startswith("inputs.")]) == 1:
         asked = {inputs[0]: fields.left.pop(inputs[0])}
@@ -239,7 +124,7 @@ def _request(fields: _Fields) -> Row:
 def _says(message: Row, question: str) -> bool:
     content = message["content"]
     text = content if isinstance(content, str) else "".join(block.get("text", "") for block in content)
-    return text.strip().startswith(question.partition("\n")[0])
+    return question in (text.strip(), split_choices(text)[0])
 
 
 def _is_chat(value: Any) -> bool:
@@ -257,17 +142,22 @@ def _part(value: Any, name: str) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else as_text(value, name)
 
 
-def _answer(fields: _Fields, *, is_chat: bool) -> tuple[str, Any]:
+def _answer(fields: Fields, *, is_chat: bool) -> tuple[str, Any]:
     """The answer's field and its value, or ("", None)."""
     left = fields.left
     if fields.is_mapped("answer"):
         found = fields.take("answer")
-        return next(iter(found), ""), list(found.values()) if len(found) > 1 else next(
-            iter(found.values()), None
+        return (
+            (", ".join(found), list(found.values()))
+            if len(found) > 1
+            else next(iter(found.items()), ("", None))
         )
+    if any(has_role(name, "answer") and name not in _WEAK_NAMES for name in fields.all):
+        return next(iter(fields.take("answer", but=_WEAK_NAMES).items()), ("", None))
     # In a log, `label` is a category and `output` is what the model in use replied.
-    logged = [name for name in ("label", "output") if is_chat and isinstance(left.get(name), str)]
-    if found := fields.take("answer", but=logged):
+    has_choices = any(has_role(name, "choices") for name in left) or fields.is_mapped("choices")
+    is_category = not has_choices and (is_chat or not _SHORT_LABEL.fullmatch(str(left.get("label"))))
+    if found := fields.take("answer", but=["label"] * is_category + ["output"] * is_chat):
         return found.popitem()
     # A LangSmith example's outputs are its reference. A traced run's are only what the model replied.
     if "run_type" not in left and (outputs := [name for name in left if _OUTPUT.match(name)]):
@@ -284,9 +174,10 @@ def _answer(fields: _Fields, *, is_chat: bool) -> tuple[str, Any]:
     return ("a", left.pop("a")) if "a" in left and "b" not in left else ("", None)
 
 
-def _add_choices(entry: Entry, fields: _Fields, answer: Any) -> None:
+def _add_choices(entry: Entry, fields: Fields, answer: Any) -> None:
     """Put the choices and the list of gold answers into the entry."""
-    left, labels, choices = fields.left, [], []
+    left = fields.left
+    labels: list[str] = []
     wrong = [name for name in left if _WRONG_ANSWER.fullmatch(name)]
     if len(given := fields.take("choices")) > 1:
         choices = list(given.values())
@@ -354,7 +245,7 @@ def _golds(answer: Any, name: str, *, has_choices: bool) -> list[Any]:
         if not has_choices and len(answer) > 1 and all(type(each) in (int, float) for each in answer):
             return [", ".join(map(str, answer)), json.dumps(answer)]  # one answer in several parts
         return [gold for each in answer for gold in _golds(each, name, has_choices=has_choices)]
-    if _is_empty(answer):
+    if is_empty(answer):
         return []
     if isinstance(answer, str) and (final := _GSM8K_ANSWER.search(answer)):
         return [final[1].replace(",", "")]

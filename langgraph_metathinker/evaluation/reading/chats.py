@@ -1,14 +1,15 @@
 """Read a logged conversation, in any of the usual forms, into OpenAI's chat format."""
 
+import json
 from typing import Any
 
-from langgraph_metathinker.evaluation.files import Row
+from langgraph_metathinker.evaluation.files import Row, literal
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "ai", "gpt", "model", "bot"), "assistant"),
-    "tool": "tool",
+    **dict.fromkeys(("tool", "function"), "tool"),
 }
 
 
@@ -54,8 +55,17 @@ def read_message(logged: Any) -> Row:
     if role == "assistant" and (calls := fields.get("tool_calls")):
         if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
             raise ValueError("`tool_calls` must be a list of objects.")
-        message["tool_calls"] = calls
+        message["tool_calls"] = [_tool_call(call) for call in calls]
     return message | ({"name": fields["name"]} if fields.get("name") else {})
+
+
+def _tool_call(logged: Row) -> Row:
+    """A call in OpenAI's form. Arguments that a model wrote badly are kept, as text."""
+    function = logged["function"] if isinstance(logged.get("function"), dict) else logged
+    arguments = literal(function.get("arguments") or function.get("args") or {})
+    written = json.dumps(arguments if isinstance(arguments, dict) else {"text": arguments}, default=str)
+    called = {"name": str(function.get("name", "")), "arguments": written}
+    return {"id": str(logged.get("id", "")), "type": "function", "function": called}
 
 
 def _is_pair(logged: Any) -> bool:
