@@ -17,7 +17,6 @@ from langchain_core.messages import SystemMessage
 from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry
 from langgraph.types import Checkpointer
 
 from langgraph_metathinker.budget import Budget
@@ -33,7 +32,7 @@ from langgraph_metathinker.nodes.check import check
 from langgraph_metathinker.nodes.respond import respond
 from langgraph_metathinker.routing import SelectorLike
 from langgraph_metathinker.settings import Settings, read_settings
-from langgraph_metathinker.state import Input, Output, State
+from langgraph_metathinker.state import INPUT_NOTES, Input, Output, State, with_input_notes
 from langgraph_metathinker.styles import Style
 from langgraph_metathinker.vocabulary import Effort
 
@@ -124,15 +123,11 @@ class _Builder(StateGraph[State, None, Input, Output]):
     def compile(self, *args: Any, **kwargs: Any) -> CompiledStateGraph[State, None, Input, Output]:
         """Have the input step note what it was given. Nodes see only the thread, with the input merged in."""
         graph = super().compile(*args, **kwargs)
-        notes = [
-            ChannelWriteEntry("has_input", value=True),
-            ChannelWriteEntry("sent_messages", mapper=_has_messages),
-        ]
-        graph.nodes[START].writers.append(ChannelWrite(tuple(notes)))
-        hidden = [note.channel for note in notes]
-        graph.stream_channels = [name for name in graph.stream_channels_list if name not in hidden]
+        writer: Any = graph.nodes[START].writers[0]
+        updates, *others = writer.writes
+        writer.writes = (
+            updates._replace(mapper=lambda given: with_input_notes(updates.mapper(given))),
+            *others,
+        )
+        graph.stream_channels = [name for name in graph.stream_channels_list if name not in INPUT_NOTES]
         return graph
-
-
-def _has_messages(given: Any) -> bool:
-    return bool(given.get("messages") if isinstance(given, dict) else getattr(given, "messages", None))

@@ -70,10 +70,7 @@ class Problem:
 
 def read_problem(messages: Sequence[BaseMessage], choices: Sequence[str] = ()) -> Problem:
     """The last user message is the question. Raises ValueError if it is missing, empty or past a limit."""
-    if len(messages) > MAX_HISTORY_MESSAGES:
-        raise ValueError(
-            f"The history has {len(messages):,} messages; the limit is {MAX_HISTORY_MESSAGES:,}."
-        )
+    check_history_size(len(messages))
     message = next((each for each in reversed(messages) if isinstance(each, HumanMessage)), None)
     if message is None:
         raise ValueError(NO_QUESTION)
@@ -91,6 +88,11 @@ def read_problem(messages: Sequence[BaseMessage], choices: Sequence[str] = ()) -
         if each is not message
     )
     return Problem(question, tuple(choices) or typed, history=history, message=message)
+
+
+def check_history_size(messages: int) -> None:
+    if messages > MAX_HISTORY_MESSAGES:
+        raise ValueError(f"The history has {messages:,} messages; the limit is {MAX_HISTORY_MESSAGES:,}.")
 
 
 def split_choices(text: str) -> tuple[str, tuple[str, ...]]:

@@ -1,5 +1,6 @@
 """The graph's input, output and working state. All but the messages is plain JSON, for checkpoints."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, NotRequired, cast
 
 from langchain_core.messages import AnyMessage
@@ -10,7 +11,7 @@ from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import NO_USAGE, Budget, Usage, upgrade_usage
 from langgraph_metathinker.llm import Caller
-from langgraph_metathinker.problem import MAX_CHOICES
+from langgraph_metathinker.problem import MAX_CHOICES, MAX_HISTORY_MESSAGES
 from langgraph_metathinker.results import Attempt, Plan, Reasoning, answered, upgrade_attempt
 from langgraph_metathinker.vocabulary import Effort, Kind, Record, Stop, check_version
 
@@ -92,10 +93,21 @@ class State(TypedDict, total=False):
     """A Turn, or None between turns."""
     reasoning: Reasoning
     structured_response: Any
-    sent_messages: Annotated[bool, EphemeralValue]
-    """Whether this turn's input had `messages`. If not, all of them are from earlier turns."""
+    sent_messages: Annotated[int, EphemeralValue]
+    """How many messages this turn's input had. If none, all of them are from earlier turns."""
     has_input: Annotated[bool, UntrackedValue]
     """Never checkpointed, so it is absent when a run resumes."""
+
+
+INPUT_NOTES = ("sent_messages", "has_input")
+
+
+def with_input_notes(writes: Sequence[tuple[str, Any]] | None) -> list[tuple[str, Any]]:
+    """The input's writes and the notes on it. Too many messages are counted but kept out of the thread."""
+    messages = dict(writes or ()).get("messages")
+    count = len(messages) if isinstance(messages, list) else int(bool(messages))
+    kept = [write for write in writes or () if write[0] != "messages" or count <= MAX_HISTORY_MESSAGES]
+    return [*kept, ("sent_messages", count), ("has_input", True)]
 
 
 def new_turn(message_id: str) -> Turn:

@@ -41,7 +41,11 @@ def test_ask_shows_the_kind_style_reason_answer_status_and_cost():
     result = ask("[bold]sum[/red] = 5\x1b[2J\nAnswer: 5", APPLES)
     assert result.exit_code == 0
     facts = " ".join(result.stdout.split())
-    for part in ("[bold]sum[/red]", "Kind arithmetic Model openai:mock Style sot Why", "Answer 5 Status unchecked Cost 1 call"):
+    for part in (
+        "[bold]sum[/red]",
+        "Kind arithmetic Model openai:mock Style sot Why",
+        "Answer 5 Status unchecked Cost 1 call",
+    ):
         assert part in facts
     assert "\x1b[2J" not in result.stdout
 

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_metathinker import create_metathinker
-from langgraph_metathinker.problem import MAX_QUESTION_CHARACTERS, split_choices
+from langgraph_metathinker.problem import MAX_HISTORY_MESSAGES, MAX_QUESTION_CHARACTERS, split_choices
 from tests.fakes import APPLES, scripted
 
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -18,6 +18,7 @@ FAILING_INPUTS = {
     "selector fault": {"messages": [("user", PEARS)]},
     "bad option": {"messages": [("user", PEARS)], "options": {"style": "cto"}},
     "too long": {"messages": [("user", "x " * MAX_QUESTION_CHARACTERS)]},
+    "too many": {"messages": [("user", PEARS)] * (MAX_HISTORY_MESSAGES + 1)},
     "empty": {"messages": [("user", " ")]},
     "too long a question": {"question": "x " * MAX_QUESTION_CHARACTERS},
 }

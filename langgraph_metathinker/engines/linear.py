@@ -18,16 +18,15 @@ from langgraph_metathinker.llm import Call, Caller, Reply
 from langgraph_metathinker.prompts import build_prompt
 from langgraph_metathinker.state import Turn, charged, turn_of
 from langgraph_metathinker.structured import WITH_REPLY
-from langgraph_metathinker.styles.builtin import AFTER_CHOICES, BUILT_IN, DIRECT, META
+from langgraph_metathinker.styles.builtin import AFTER_CHOICES, ANSWER_IF_DEFINITE, BUILT_IN, DIRECT, META
 
 MAX_REPLY_TOKENS = 4096
 
 _CONFIDENCE = 'a last line "Confidence:" with the chance, from 0 to 100, that your answer is right.'
-_IF_DEFINITE = (
-    'If the request has one definite answer, finish with a line that starts "Answer:" and gives it.'
-)
 # These only ask for a visible chain of thought, which a model that thinks by itself does not need.
-_CHAINS_OF_THOUGHT = [BUILT_IN[name] for name in ("cot", "cod", "sot", "tot_prompt", "aot_prompt")]
+_CHAINS_OF_THOUGHT = [
+    BUILT_IN[name] for name in ("cot", "cod", "sot", "tot_prompt", "aot_prompt", "adaptive")
+]
 
 
 class LinearState(TypedDict):
@@ -86,7 +85,7 @@ def _call(task: Task, turn: Turn, caller: Caller) -> Call:
     if is_closed:
         instructions.append(answer_format(task))
     elif problem.kind != "open" and "Answer:" not in notation.instructions:
-        instructions.append(_IF_DEFINITE)
+        instructions.append(ANSWER_IF_DEFINITE)
     if turn["ask_confidence"]:
         instructions.append(f"{'After it, add' if is_closed else 'End with'} {_CONFIDENCE}")
     bind = task.formatter.bind_with_reply(caller.rung.model) if task.formatter else None
@@ -128,11 +127,7 @@ def _with_reply(task: Task, turn: Turn, call: Call, reply: Reply, caller: Caller
     text = without_confidence if turn["ask_confidence"] else reply.text
     calls_tools = bool(reply.message.tool_calls) and not structured
 
-    if (
-        turn["may_be_open"]
-        and reply.refusal is None
-        and not answers.find_marked(answers.strip_thinking(text))
-    ):
+    if turn["may_be_open"] and not _gives_an_answer(task, turn, reply):
         turn = {**turn, "kind": "open"}
         task = replace(task, problem=replace(task.problem, kind="open", choices=()))
     # For a puzzle that code recognised, the model has all that it needs.
@@ -159,3 +154,9 @@ def _with_reply(task: Task, turn: Turn, call: Call, reply: Reply, caller: Caller
         "streamed_id": reply.message.id if call.stream_as and reply.streamed and reply.shown else None,
         "tool_request": message_to_dict(reply.message) if calls_tools else None,
     }
+
+
+def _gives_an_answer(task: Task, turn: Turn, reply: Reply) -> bool:
+    """A number that only happens to end some prose is no answer: the model has to mark one."""
+    is_marked = answers.find_marked(answers.strip_thinking(reply.text))
+    return bool(is_marked and read_answer(task, turn["start"], reply))

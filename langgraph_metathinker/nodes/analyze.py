@@ -9,7 +9,7 @@ from langgraph.config import get_stream_writer
 
 from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.nodes.respond import summarize
-from langgraph_metathinker.problem import NO_QUESTION, Problem, read_problem
+from langgraph_metathinker.problem import NO_QUESTION, Problem, check_history_size, read_problem
 from langgraph_metathinker.results import Plan, StyleChosen, arm_name
 from langgraph_metathinker.routing.policy import Decision
 from langgraph_metathinker.selection.base import Choice
@@ -23,6 +23,7 @@ def analyze(settings: Settings, state: State, config: RunnableConfig) -> Routine
     # A turn is under way on the loop back, after a pause, and after a run that raised.
     under_way = bool(state.get("turn") and messages and state["turn"]["id"] == messages[-1].id)
     try:
+        check_history_size(state.get("sent_messages", 0))
         asked = _question_message(settings, state, under_way)
         options = settings.read_options(state.get("options"))
         messages = [*messages, *asked]
@@ -32,7 +33,8 @@ def analyze(settings: Settings, state: State, config: RunnableConfig) -> Routine
         turn = {**turn, "options": turn["options"] | options}
         problem = read_problem(messages, turn["options"].get("choices", ()))
     except ValueError as error:
-        if state.get("has_input") or (under_way and state.get("question") is None):
+        is_paused_turn = under_way and "sent_messages" not in state
+        if state.get("has_input") or is_paused_turn:
             raise
         # Input that was refused is being resumed. Raising again would leave the thread stuck for ever.
         refused: Turn = {**new_turn(""), "stopped": "error", "error": describe(error)}
