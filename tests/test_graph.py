@@ -146,17 +146,17 @@ def test_choices_are_shown_once_and_the_answer_is_a_letter(given):
 
 
 def test_a_follow_up_is_answered_in_its_conversation():
-    model = scripted(select="Kind: arithmetic\nStyle: cod", reason="Answer: 60")
+    model = scripted(reason="Answer: 60")
     graph = create_metathinker(model, checkpointer=InMemorySaver())
     thread = {"configurable": {"thread_id": "1"}}
     graph.invoke({"question": "A crate holds 12 bottles. How many bottles are in 3 crates?"}, thread)
     model.calls.clear()
     result = graph.invoke({"question": "and for 5 crates?"}, thread)
 
-    assert model.steps == ["select", "reason"]
+    assert model.steps == ["reason"]
     assert all("12 bottles" in call.text for call in model.calls)
     assert [message.type for message in result["messages"]] == ["human", "ai"] * 2
-    assert result["reasoning"]["usage"]["calls"] == 2
+    assert result["reasoning"]["usage"]["calls"] == 1
 
 
 def test_the_last_user_message_outranks_question():
