@@ -14,9 +14,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from langgraph_metathinker.evaluation.collected import recorded_styles
-from langgraph_metathinker.evaluation.datasets import load_recordings
-from langgraph_metathinker.evaluation.experiment import replay_experiment
+from langgraph_metathinker.evaluation.collected import load_recordings, recorded_styles
+from langgraph_metathinker.evaluation.experiment import ReplayExperiment
 from langgraph_metathinker.evaluation.files import Row, json_lines
 from langgraph_metathinker.evaluation.policies import Conditions, read_policy
 from langgraph_metathinker.evaluation.report.comparison import compare
@@ -40,7 +39,7 @@ def measure(rows: list[Row], size: int, policy: str, folder: Path) -> dict[str, 
     recordings = load_recordings([str(data)])
     lap("read")
     policies = [read_policy(policy, recorded_styles(recordings["data"]))]
-    experiment = replay_experiment(recordings, policies, Conditions())
+    experiment = ReplayExperiment(recordings, policies, Conditions())
     experiment.run(run, RunLimits())
     lap(f"{policy}, baseline and oracle")
     experiment.run(run, RunLimits())

@@ -1,7 +1,6 @@
-"""`metathinker eval`, `collect` and `report`."""
+"""`metathinker eval` and `collect`."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,30 +11,44 @@ from langgraph_metathinker.cli.common import (
     MaxCallsOption,
     MaxSecondsOption,
     MaxTokensOption,
-    ModelOption,
+    ModelsOption,
+    PriceOption,
     StylesOption,
-    err,
     faults_in_one_line,
-    model_name,
     print_json,
     styles_on_offer,
 )
-from langgraph_metathinker.cli.running import (
-    ConcurrencyOption,
+from langgraph_metathinker.cli.reading import (
+    AnswerAsOption,
     DataArgument,
+    DecimalOption,
+    FieldOption,
+    load_questions,
+)
+from langgraph_metathinker.cli.running import (
+    CheckerOption,
+    ConcurrencyOption,
+    JudgeOption,
     LimitOption,
     MaxOutputTokensOption,
+    MaxTotalCostOption,
     MaxTotalTokensOption,
     OutOption,
     SeedOption,
     default_path,
     end,
     listed,
+    models_and_prices,
     with_progress,
 )
-from langgraph_metathinker.cli.tables import print_labels, print_summaries
+from langgraph_metathinker.cli.tables import print_judging, print_labels, print_summaries
+from langgraph_metathinker.evaluation.journal import locked
 from langgraph_metathinker.styles import DEFAULT_STYLES
-from langgraph_metathinker.vocabulary import Effort, unknown
+from langgraph_metathinker.vocabulary import Effort
+
+if TYPE_CHECKING:
+    from langgraph_metathinker.evaluation.experiment import Experiment
+    from langgraph_metathinker.evaluation.policies import Conditions
 
 commands = typer.Typer()
 
@@ -48,14 +61,22 @@ def evaluate(
         typer.Option(
             "--policy",
             "-p",
-            help="A style, auto, prompted or a router's file, with an optional effort: auto@high. "
-            "Repeat it, or use commas. Default: cot and auto; in a replay, every recorded style and auto.",
+            help="A style, one of the models, or auto, prompted or a router's file with an optional effort: "
+            "auto@high. Repeat it, or use commas. Default: auto, beside cot or each of several models; "
+            "in a replay, beside all that was recorded.",
         ),
     ] = None,
     replay: Annotated[
-        bool, typer.Option("--replay", help="Use a collect file's replies, and no model.")
+        bool,
+        typer.Option(
+            "--replay",
+            help="Use a collect file's replies, and no model. --model then picks the ladder from them.",
+        ),
     ] = False,
-    model: ModelOption = None,
+    model: ModelsOption = None,
+    price: PriceOption = None,
+    judge: JudgeOption = None,
+    checker: CheckerOption = None,
     effort: Annotated[Effort, typer.Option(help="For a policy that names none.")] = "medium",
     styles_file: StylesOption = None,
     limit: LimitOption = None,
@@ -66,42 +87,49 @@ def evaluate(
     max_seconds: MaxSecondsOption = DEFAULT_BUDGET.max_seconds,
     max_output_tokens: MaxOutputTokensOption = None,
     max_total_tokens: MaxTotalTokensOption = None,
+    max_total_cost: MaxTotalCostOption = None,
     out: OutOption = None,
+    field: FieldOption = None,
+    answer_as: AnswerAsOption = None,
+    decimal: DecimalOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measure each policy's accuracy and cost. Run the same command again to resume."""
     with faults_in_one_line():
-        from langgraph_metathinker.evaluation.collected import recorded_styles
-        from langgraph_metathinker.evaluation.datasets import load_datasets, load_recordings
-        from langgraph_metathinker.evaluation.experiment import live_experiment, replay_experiment
+        from langgraph_metathinker.evaluation.experiment import LiveExperiment
         from langgraph_metathinker.evaluation.policies import Conditions, read_policy
-        from langgraph_metathinker.evaluation.results import BASELINE, ORACLE
         from langgraph_metathinker.evaluation.summary import summarize
 
+        if replay and (price or judge or checker or max_total_cost):
+            raise ValueError(
+                "A replay calls no model, and takes the recorded costs and grades. "
+                "Leave out --price, --judge, --checker and --max-total-cost."
+            )
         budget = Budget(max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds)
-        name = None if replay else model_name(model)
-        conditions = Conditions(name, styles_on_offer(styles_file), budget, max_output_tokens, seed, limit)
+        names, prices = ([], {}) if replay else models_and_prices(model, price, judge)
+        offer = styles_on_offer(styles_file)
+        conditions = Conditions(names, offer, budget, max_output_tokens, seed, limit, prices, judge, checker)
         if replay:
-            recordings = load_recordings(data)
-            styles = recorded_styles([row for rows in recordings.values() for row in rows])
-            names = [each for each in listed(policy) or [*styles, "auto"] if each not in (BASELINE, ORACLE)]
-            policies = [read_policy(each, styles, effort) for each in names]
-            experiment = replay_experiment(recordings, policies, conditions)
+            experiment = _replay(data, listed(policy), model or [], effort, conditions)
         else:
-            names = listed(policy) or ["cot", "auto"]
-            policies = [read_policy(each, conditions.known_styles, effort) for each in names]
-            experiment = live_experiment(load_datasets(data), policies, conditions)
+            wanted = listed(policy) or [*(conditions.candidates or ["cot"]), "auto"]
+            styles, candidates = conditions.known_styles, conditions.candidates
+            policies = [read_policy(each, styles, effort, candidates) for each in wanted]
+            experiment = LiveExperiment(load_questions(data, field, answer_as, decimal), policies, conditions)
 
         path = out or default_path("replay" if replay else "eval", experiment.settings)
-        if replay and not out:  # a replay is free, so it shows what the code does now
-            path.unlink(missing_ok=True)
-        with with_progress(path, name, concurrency, max_total_tokens) as limits:
+        totals = concurrency, max_total_tokens, max_total_cost
+        with locked(path), with_progress(path, [*names, judge], *totals) as limits:
+            if replay and not out:  # a replay is free, so it shows what the code does now
+                path.unlink(missing_ok=True)
             results, status = experiment.run(path, limits)
         if as_json:
             print_json(summarize(results))
         elif results:
             several = len({result["dataset"] for result in results}) > 1
             print_summaries(summarize(results) + (summarize(results, pooled=True) if several else []))
+        if not replay:
+            print_judging([result["grade"] for result in results if "grade" in result])
         end(status)
 
 
@@ -109,9 +137,16 @@ def evaluate(
 def collect(
     data: DataArgument,
     style: Annotated[
-        list[str] | None, typer.Option(help="Repeat it, or use commas. Default: every style on offer.")
+        list[str] | None,
+        typer.Option(
+            help="Repeat it, or use commas. Default: every style on offer; "
+            "with several models, auto, which is the style that auto chooses for each question."
+        ),
     ] = None,
-    model: ModelOption = None,
+    model: ModelsOption = None,
+    price: PriceOption = None,
+    judge: JudgeOption = None,
+    checker: CheckerOption = None,
     styles_file: StylesOption = None,
     accuracy_weight: Annotated[
         float,
@@ -125,59 +160,56 @@ def collect(
     max_seconds: MaxSecondsOption = DEFAULT_BUDGET.max_seconds,
     max_output_tokens: MaxOutputTokensOption = None,
     max_total_tokens: MaxTotalTokensOption = None,
+    max_total_cost: MaxTotalCostOption = None,
     out: OutOption = None,
+    field: FieldOption = None,
+    answer_as: AnswerAsOption = None,
+    decimal: DecimalOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Record every style's reply to every question, for `eval --replay`, `fit` and `sft`."""
+    """Record each model's or style's reply to every question, for `eval --replay`, `fit` and `sft`."""
     with faults_in_one_line():
-        from langgraph_metathinker.evaluation.collect import Collection, summarize_styles
-        from langgraph_metathinker.evaluation.datasets import load_datasets
+        from langgraph_metathinker.evaluation.collect import AUTO, Collection, grades, summarize_styles
         from langgraph_metathinker.evaluation.policies import Conditions
 
         budget = Budget(max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds)
-        name, offer = model_name(model), styles_on_offer(styles_file)
-        conditions = Conditions(name, offer, budget, max_output_tokens, seed, limit)
-        styles = listed(style) or [
-            each if isinstance(each, str) else each.name for each in offer or DEFAULT_STYLES
-        ]
-        for each in styles:
-            if each not in conditions.known_styles:
-                raise unknown("style", each, conditions.known_styles)
-        collection = Collection(load_datasets(data), styles, conditions)
+        names, prices = models_and_prices(model, price, judge)
+        offer = styles_on_offer(styles_file)
+        conditions = Conditions(names, offer, budget, max_output_tokens, seed, limit, prices, judge, checker)
+        offered = [each if isinstance(each, str) else each.name for each in offer or DEFAULT_STYLES]
+        styles = listed(style) or ([AUTO] if conditions.candidates else offered)
+        collection = Collection(load_questions(data, field, answer_as, decimal), styles, conditions)
 
         path = out or default_path("collect", collection.settings)
-        with with_progress(path, name, concurrency, max_total_tokens) as limits:
+        totals = concurrency, max_total_tokens, max_total_cost
+        with locked(path), with_progress(path, [*names, judge], *totals) as limits:
             rows, status = collection.run(path, limits)
         if as_json:
             print_json(summarize_styles(rows, accuracy_weight))
         elif rows:
             print_labels(summarize_styles(rows, accuracy_weight))
+        print_judging(grades(rows))
         end(status)
 
 
-@commands.command()
-def report(
-    runs: Annotated[list[Path], typer.Argument(help="Run files from `metathinker eval`.")],
-    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
-    plot: Annotated[
-        Path | None, typer.Option(help="Also save the first plot, as .png, .svg or .pdf.")
-    ] = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Write one self-contained HTML page: plots, tables, and every question's attempts."""
-    with faults_in_one_line():
-        from langgraph_metathinker.evaluation.report.comparison import compare
-        from langgraph_metathinker.evaluation.report.page import write_page
-        from langgraph_metathinker.evaluation.report.plots import frontier_plot, save
+def _replay(
+    files: list[str], wanted: list[str], ladder: list[str], effort: Effort, conditions: "Conditions"
+) -> "Experiment":
+    from langgraph_metathinker.evaluation import collected
+    from langgraph_metathinker.evaluation.experiment import ReplayExperiment
+    from langgraph_metathinker.evaluation.policies import read_policy
+    from langgraph_metathinker.evaluation.replay import styles_to_offer
+    from langgraph_metathinker.evaluation.results import BASELINE, ORACLE
 
-        comparison = compare(runs)
-        if out.exists() and any(map(out.samefile, runs)):
-            raise ValueError(f"--out would overwrite the run file {out}. Name a page, such as report.html.")
-        if plot:
-            save(
-                frontier_plot(next(iter(comparison.datasets.values())), comparison.policies, wide=True), plot
-            )
-        write_page(comparison, out)
-    err.print(f"Wrote {out}{f' and {plot}' if plot else ''}", soft_wrap=True)
-    if as_json:
-        print_json(comparison.summaries)
+    recordings = collected.load_recordings(files)
+    rows = [row for each in recordings.values() for row in each]
+    # With a file of one model's styles, --model can only name that model, and changes nothing.
+    if ladder and any(row.candidates or row.key_of(ladder[0]) for row in rows):
+        recordings = {name: collected.with_candidates(each, ladder) for name, each in recordings.items()}
+        rows = [row for each in recordings.values() for row in each]
+    styles, candidates = styles_to_offer(rows), collected.recorded_candidates(rows)
+    wanted = wanted or [*collected.fixed_choices(rows), "auto"]
+    policies = [
+        read_policy(each, styles, effort, candidates) for each in wanted if each not in (BASELINE, ORACLE)
+    ]
+    return ReplayExperiment(recordings, policies, conditions)

@@ -13,18 +13,21 @@ from typing import Annotated, cast
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from langgraph_metathinker.answers import Answer, read_answer, split_confidence
+from langgraph_metathinker.budget import NO_USAGE, Usage
 from langgraph_metathinker.evaluation.files import Row, at_line, json_lines
 from langgraph_metathinker.evaluation.journal import check_row_version, digest
 from langgraph_metathinker.evaluation.questions import GAME24, Question, read_questions
+from langgraph_metathinker.evaluation.results import Grade, Reference
 from langgraph_metathinker.llm.tokens import count_tokens
 from langgraph_metathinker.selection.kinds import guess_kind
 from langgraph_metathinker.styles import BUILT_IN, DIRECT
-from langgraph_metathinker.vocabulary import Kind
+from langgraph_metathinker.vocabulary import Kind, unknown
 
 ACCURACY_WEIGHT = 0.7
 """λ in the paper's label. Anywhere from 0.5 to just under 1, the label is the shortest right reply."""
 
 _STYLE_NAMES = {*BUILT_IN, DIRECT.name}
+_RECORDED = Grade(by="recorded", reason="", usage=NO_USAGE)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,25 @@ class Response:
     """None if the file is of one model's styles."""
     style: str | None = None
     """None if the file names only the candidate."""
+    kind: Kind | None = None
+    """Set where it differs from the row's: one model may write prose where another gives an answer."""
+    grade: Grade | None = None
+    """None if the file has no `correct`, and the reply was compared with the gold answer on reading."""
+    recorded_text: str = ""
+    """With its Confidence line."""
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(
+            calls=self.calls,
+            input_tokens=self.input_tokens or 0,
+            output_tokens=self.output_tokens,
+            reasoning_tokens=self.reasoning_tokens,
+            cached_tokens=self.cached_tokens,
+            cost=self.cost,
+            seconds=self.seconds,
+            estimated=self.estimated or not self.input_tokens,
+        )
 
 
 @dataclass(frozen=True)
@@ -72,11 +94,17 @@ class Collected:
     """The reference's entry in `responses` is its second reply, graded against its first."""
     self_agreement: float = 1
     """How often the reference agreed with itself, over the file's rows where it was asked twice."""
+    reference_reply: Reference | None = None
 
     @property
     def candidates(self) -> list[str]:
         """The candidates that replied, in the ladder's order. Empty if the row is of one model's styles."""
         return list(dict.fromkeys(each.candidate for each in self.responses.values() if each.candidate))
+
+    def key_of(self, name: str) -> str | None:
+        """The key that a style or an arm names, or else that of a candidate's first reply."""
+        keys = (key for key, each in self.responses.items() if each.candidate == name)
+        return name if name in self.responses else next(keys, None)
 
     def score(self, correct: bool, tried: Collection[str]) -> float:
         """The credit, from 0 to 1, for a policy that read the replies `tried` and was `correct` or not.
@@ -117,11 +145,13 @@ class _StoredResponse(BaseModel):
     cost: _Amount | None = None
     candidate: str | None = None
     style: str | None = None
+    kind: Kind | None = None
+    grade: Grade | None = None
 
 
-class _StoredReference(BaseModel):
+class _StoredReference(Reference):
     key: str
-    asked_twice: bool = False
+    asked_twice: bool
 
 
 class _StoredRow(BaseModel):
@@ -136,15 +166,29 @@ def read_collected(path: Path) -> list[Collected]:
     """Read a collect file. A recorded `correct` is believed, and other replies are graded here."""
     lines = collect_lines(path)
     stored = [_validated(path, line, row) for line, row in lines]
-    questions = read_questions(path, [(line, {"answer": "A"} | row) for line, row in lines])
+    questions = read_questions(path, lines)
     of_candidates = _keys_name_candidates(stored, [row for _, row in lines])
     rows = [
-        _graded(row, question, path.stem, of_candidates, has_gold="answer" in raw)
-        for row, question, (_, raw) in zip(stored, questions, lines, strict=True)
+        _graded(row, question, path.stem, of_candidates)
+        for row, question in zip(stored, questions, strict=True)
     ]
     repeats = [row.responses[row.reference].correct for row in rows if row.reference and row.asked_twice]
     agreement = fmean(repeats) if repeats else 1
     return [replace(row, self_agreement=agreement) if row.reference else row for row in rows]
+
+
+def load_recordings(sources: Sequence[str]) -> dict[str, list[Collected]]:
+    """The rows of several collect files, by data set."""
+    datasets: dict[str, dict[str, Collected]] = {}
+    for source in sources:
+        if not Path(source).is_file():
+            raise ValueError(f"There is no file {source!r}. --replay reads files from `metathinker collect`.")
+        for row in read_collected(Path(source)):
+            if datasets.setdefault(row.dataset, {}).setdefault(row.question.id, row) is not row:
+                raise ValueError(
+                    f"{source}: question {row.question.id} of {row.dataset} is also in another file."
+                )
+    return {name: list(rows.values()) for name, rows in datasets.items()}
 
 
 def collect_lines(path: Path) -> list[tuple[int, Row]]:
@@ -170,14 +214,47 @@ def recorded_candidates(rows: Sequence[Collected]) -> list[str]:
     return list(dict.fromkeys(name for names in fullest_first for name in names))
 
 
+def fixed_choices(rows: Sequence[Collected]) -> list[str]:
+    """The names that can stand as a policy of one attempt: candidates, and the keys that every row has."""
+    candidates = recorded_candidates(rows)
+    common = [key for key in rows[0].responses if all(key in row.responses for row in rows)]
+    if not candidates:
+        return recorded_styles(rows)
+    has_styles = any(len(row.responses) > len(row.candidates) for row in rows)
+    return list(dict.fromkeys([*candidates, *(common if has_styles else ())]))
+
+
+def with_candidates(rows: Sequence[Collected], names: Sequence[str]) -> list[Collected]:
+    """Keep only the replies of these candidates, in this order. A name may also be a key."""
+    recorded = recorded_candidates(rows) or list(dict.fromkeys(key for row in rows for key in row.responses))
+    for name in names:
+        if name not in recorded:
+            raise unknown("recorded candidate", name, recorded)
+
+    def kept(row: Collected) -> dict[str, Response]:
+        return {
+            key: each if each.candidate else replace(each, candidate=key, style=None)
+            for name in names
+            for key, each in row.responses.items()
+            if name == (each.candidate or key)
+        }
+
+    return [replace(row, responses=responses) for row in rows if (responses := kept(row))]
+
+
+def with_confidence(text: str, stated_confidence: float | None) -> str:
+    """A reply as it is stored: with the Confidence line that the graph took off it."""
+    return text if stated_confidence is None else f"{text}\nConfidence: {100 * stated_confidence:g}%"
+
+
 def _validated(path: Path, line: int, row: Row) -> _StoredRow:
     with at_line(path, line):
         check_row_version(row)
         if "responses" not in row:
             raise ValueError("`responses` is missing. Make this file with `metathinker collect`.")
         stored = _StoredRow.model_validate(row)
-        if stored.reference and stored.reference.key not in stored.responses:
-            raise ValueError(f"the reference {stored.reference.key!r:.80} is not among the responses.")
+        if stored.reference and stored.reference["key"] not in stored.responses:
+            raise ValueError(f"the reference {stored.reference['key']!r:.80} is not among the responses.")
         ungraded = [key for key, each in stored.responses.items() if each.correct is None]
         if ungraded and row.get("answer") in (None, ""):
             raise ValueError(f"`answer` is missing, and the response {ungraded[0]!r:.80} has no `correct`.")
@@ -197,11 +274,11 @@ def _keys_name_candidates(stored: Sequence[_StoredRow], raw: Sequence[Row]) -> b
     )
 
 
-def _graded(row: _StoredRow, question: Question, stem: str, of_candidates: bool, has_gold: bool) -> Collected:
+def _graded(row: _StoredRow, question: Question, stem: str, of_candidates: bool) -> Collected:
     puzzle = None if question.choices else GAME24.recognize(question.text)
     guess = guess_kind(question.text, question.choices)
     # A gold answer means that the question has a short one, whatever it reads like.
-    kind = row.kind or cast(Kind, "puzzle" if puzzle else guess.closed_kind if has_gold else guess.kind)
+    kind = row.kind or cast(Kind, "puzzle" if puzzle else guess.closed_kind if question.gold else guess.kind)
     responses = {}
     for key, stored in row.responses.items():
         text, confidence = split_confidence(stored.text)
@@ -210,17 +287,16 @@ def _graded(row: _StoredRow, question: Question, stem: str, of_candidates: bool,
         else:
             answer = read_answer(
                 stored.text,
-                kind=kind,
+                kind=stored.kind or kind,
                 choices=question.choices,
                 finished=stored.finished,
                 question=question.text,
             )
-        stated = answer.stated if answer else None
         candidate, style = _split_key(key, stored) if of_candidates else (None, key)
         responses[key] = Response(
             text=text,
             answer=answer.value if answer else None,
-            correct=question.is_right(stated) if stored.correct is None else stored.correct,
+            correct=question.is_right(answer) if stored.correct is None else stored.correct,
             output_tokens=count_tokens(stored.text) if stored.output_tokens is None else stored.output_tokens,
             input_tokens=stored.input_tokens,
             finished=stored.finished,
@@ -230,13 +306,18 @@ def _graded(row: _StoredRow, question: Question, stem: str, of_candidates: bool,
             cost=stored.cost,
             reasoning_tokens=stored.reasoning_tokens or 0,
             cached_tokens=stored.cached_tokens or 0,
-            stated_answer=stated,
+            stated_answer=answer.stated if answer else None,
             stated_confidence=confidence,
             candidate=candidate,
             style=style,
+            kind=stored.kind,
+            grade=None if stored.correct is None else stored.grade or _RECORDED,
+            recorded_text=stored.text,
         )
-    reference, twice = (row.reference.key, row.reference.asked_twice) if row.reference else (None, False)
-    return Collected(row.dataset or stem, question, kind, responses, row.model, reference, twice)
+    collected = Collected(row.dataset or stem, question, kind, responses, row.model)
+    if not (reply := row.reference):
+        return collected
+    return replace(collected, reference=reply["key"], asked_twice=reply["asked_twice"], reference_reply=reply)
 
 
 def _split_key(key: str, stored: _StoredResponse) -> tuple[str, str | None]:

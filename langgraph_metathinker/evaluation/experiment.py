@@ -1,17 +1,19 @@
-"""Every policy on every question, live or replayed, with each result appended to a run file."""
+"""`eval`: every policy on every question, live or replayed, with each result appended to a run file."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
 from pathlib import Path
 
-from langgraph_metathinker.evaluation.collected import Collected, recorded_styles
+from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
+from langgraph_metathinker.evaluation.collected import Collected, recorded_candidates
 from langgraph_metathinker.evaluation.files import Row
-from langgraph_metathinker.evaluation.journal import Journal, digest
-from langgraph_metathinker.evaluation.policies import Conditions, LivePolicy, PolicySpec
+from langgraph_metathinker.evaluation.journal import Journal, digest, prepare
+from langgraph_metathinker.evaluation.live import LiveRun, line_name, live_run
+from langgraph_metathinker.evaluation.policies import Conditions, PolicySpec
 from langgraph_metathinker.evaluation.questions import Question
-from langgraph_metathinker.evaluation.replay import Player, baseline
-from langgraph_metathinker.evaluation.results import BASELINE, ORACLE, Result, graded, read_run
+from langgraph_metathinker.evaluation.replay import players
+from langgraph_metathinker.evaluation.results import REFERENCE, Reference, Result, new_result, read_run
 from langgraph_metathinker.evaluation.workers import RunLimits, RunStatus, run_jobs
 
 # Policies take turns in rounds of this many questions. A run that is stopped early still has pairs to
@@ -21,123 +23,195 @@ ROUND = 10
 
 @dataclass(frozen=True)
 class Measurement:
+    """One question under one policy, still to be run."""
+
     dataset: str
     policy: str
-    id: str
+    question: Question
     position: int
-    run: Callable[[], Awaitable[Result]]
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.dataset, self.policy, self.question.id
 
 
-@dataclass(frozen=True)
 class Experiment:
-    settings: Row
-    measurements: list[Measurement]
-    prepare: Callable[[], None] = lambda: None
-    """Loads the model. It is called only if there is work to do."""
+    """The measurements of one run file. A subclass says how they are made."""
+
+    def __init__(self, settings: Row, policies: Sequence[PolicySpec], planned: Mapping[str, int]) -> None:
+        self.settings = settings | {
+            "policies": {policy.name: policy.effort for policy in policies},
+            "routers": {policy.name: policy.router_digest for policy in policies if policy.router_digest},
+        }
+        self.measurements: list[Measurement] = []
+        self._planned = planned
 
     def run(self, path: Path, limits: RunLimits) -> tuple[list[Result], RunStatus]:
-        """Run the measurements that the file lacks, and return the results of all that are done."""
+        """Make the measurements that the file lacks, and return the results of all that are done."""
         journal = Journal(path, "run", self.settings)
         stored = [] if journal.is_empty else read_run(path).results
         results = {(each["dataset"], each["policy"], each["id"]): each for each in stored}
-        pending = [each for each in self.measurements if (each.dataset, each.policy, each.id) not in results]
-        pending.sort(key=lambda measurement: measurement.position // ROUND)
-        status = RunStatus(
-            len(self.measurements), len(self.measurements) - len(pending), sum(map(_tokens, stored))
-        )
+        pending = [each for each in self.measurements if each.key not in results]
+        pending.sort(key=lambda each: each.position // ROUND)
+        status = RunStatus(len(self.measurements), len(self.measurements) - len(pending), _spent(stored))
 
-        async def measure(measurement: Measurement) -> int:
-            result = await measurement.run()
-            if (
-                journal.is_empty
-            ):  # written late, so that a run that never got a reply leaves no settings behind
-                journal.append(journal.stamp)
+        def store(result: Result) -> None:
+            if journal.is_empty:  # written late, so that a run that never got a reply can change its settings
+                journal.append({**journal.stamp, "planned": self._planned})
             journal.append(result)
-            results[measurement.dataset, measurement.policy, measurement.id] = result
-            return _tokens(result)
+            results[result["dataset"], result["policy"], result["id"]] = result
 
         if pending:
-            self.prepare()
-            journal.prepare()
-            run_jobs([partial(measure, measurement) for measurement in pending], status, limits)
-        keys = (
-            (measurement.dataset, measurement.policy, measurement.id) for measurement in self.measurements
+            self._measure(pending, store, path, stored, status, limits)
+        return [results[each.key] for each in self.measurements if each.key in results], status
+
+    def _measure(
+        self,
+        pending: Sequence[Measurement],
+        store: Callable[[Result], None],
+        path: Path,
+        stored: Sequence[Result],
+        status: RunStatus,
+        limits: RunLimits,
+    ) -> None:
+        raise NotImplementedError
+
+
+class LiveExperiment(Experiment):
+    """Questions with no answer add the policy `reference`: the last model's second reply to some of them."""
+
+    def __init__(
+        self,
+        datasets: Mapping[str, Sequence[Question]],
+        policies: Sequence[PolicySpec],
+        conditions: Conditions,
+    ) -> None:
+        samples = {dataset: conditions.sample(questions) for dataset, questions in datasets.items()}
+        planned = {dataset: len(sample) for dataset, sample in samples.items()}
+        super().__init__(conditions.settings(datasets) | {"replay": False}, policies, planned)
+        self._conditions = conditions
+        self._policies = {policy.name: policy for policy in policies}
+        last = next(reversed(conditions.candidates), None)
+        self._first_reply, second_reply = (
+            PolicySpec(name, effort="low", candidate=last) for name in (f"{REFERENCE}, first", REFERENCE)
         )
-        return [results[key] for key in keys if key in results], status
+        if "reference" in self.settings:
+            self._policies |= {policy.name: policy for policy in (self._first_reply, second_reply)}
+        for dataset, sample in samples.items():
+            repeated = conditions.repeated(sample)
+            for name in dict.fromkeys([*(policy.name for policy in policies), REFERENCE]):
+                self.measurements += [
+                    Measurement(dataset, name, question, position)
+                    for position, question in enumerate(sample)
+                    if name in self.settings["policies"] or question.id in repeated
+                ]
+
+    def _measure(
+        self,
+        pending: Sequence[Measurement],
+        store: Callable[[Result], None],
+        path: Path,
+        stored: Sequence[Result],
+        status: RunStatus,
+        limits: RunLimits,
+    ) -> None:
+        references = {
+            line_name(each["dataset"], each["id"]): each["reference"]
+            for each in stored
+            if "reference" in each
+        }
+        written = {*references, *(line_name(each["dataset"], each["policy"], each["id"]) for each in stored)}
+
+        async def reference_for(live: LiveRun, line: str, question: Question) -> Reference | None:
+            if line not in references and self._conditions.needs_reference(question):
+                references[line] = live.as_reference(
+                    question, await live.ask(line, self._first_reply, question)
+                )
+            return references.get(line)
+
+        async def measure(live: LiveRun, each: Measurement) -> None:
+            policy, question = self._policies[each.policy], each.question
+            line, reference_line = line_name(*each.key), line_name(each.dataset, question.id)
+            reference = await reference_for(live, reference_line, question)
+            reasoning = await live.ask(line, policy, question)
+            correct, grade = await live.grade(line, question, reasoning, reference)
+            result = new_result(each.dataset, question, policy.name, policy.effort, reasoning, correct)
+            if grade:
+                result["grade"] = grade
+            if reference:
+                result["reference"], result["gold"] = reference, reference["answer"] or ""
+            store(result)
+            live.meter.mark_written(line, reference_line)
+
+        with live_run(self._conditions, self._policies.values(), path, written, status, limits) as live:
+            run_jobs([partial(measure, live, each) for each in pending], status, limits)
 
 
-def live_experiment(
-    datasets: Mapping[str, Sequence[Question]], policies: Sequence[PolicySpec], conditions: Conditions
-) -> Experiment:
-    live: dict[str, LivePolicy] = {}
+class ReplayExperiment(Experiment):
+    """Adds the policies `oracle` and, where `cot` was recorded, `baseline`."""
 
-    def prepare() -> None:
-        live.update({policy.name: LivePolicy(policy, conditions) for policy in policies})
+    def __init__(
+        self,
+        datasets: Mapping[str, Sequence[Collected]],
+        policies: Sequence[PolicySpec],
+        conditions: Conditions,
+    ) -> None:
+        samples = {dataset: conditions.sample(rows) for dataset, rows in datasets.items()}
+        planned = {dataset: len(sample) for dataset, sample in samples.items()}
+        super().__init__(conditions.settings({}) | _recording_settings(datasets), policies, planned)
+        self._plays: dict[tuple[str, str, str], Callable[[], Result]] = {}
+        for dataset, sample in samples.items():
+            for name, player in players(datasets[dataset], policies, conditions).items():
+                for position, row in enumerate(sample):
+                    if player.can_play(row):
+                        self.measurements.append(Measurement(dataset, name, row.question, position))
+                        self._plays[self.measurements[-1].key] = partial(player.play, row)
 
-    async def ask(dataset: str, policy: PolicySpec, question: Question) -> Result:
-        return graded(dataset, question, policy.name, policy.effort, await live[policy.name].ask(question))
+    def _measure(
+        self,
+        pending: Sequence[Measurement],
+        store: Callable[[Result], None],
+        path: Path,
+        stored: Sequence[Result],
+        status: RunStatus,
+        limits: RunLimits,
+    ) -> None:
+        async def measure(each: Measurement) -> None:
+            result = self._plays[each.key]()
+            store(result)
+            status.spent = add_usage(status.spent, result["reasoning"]["usage"])
 
-    measurements = [
-        Measurement(dataset, policy.name, question.id, position, partial(ask, dataset, policy, question))
-        for dataset, questions in datasets.items()
-        for policy in policies
-        for position, question in enumerate(conditions.sample(questions))
-    ]
-    contents = {
-        dataset: digest([astuple(each) for each in questions]) for dataset, questions in datasets.items()
-    }
-    return Experiment(_settings(conditions, contents, policies) | {"replay": False}, measurements, prepare)
-
-
-def replay_experiment(
-    datasets: Mapping[str, Sequence[Collected]], policies: Sequence[PolicySpec], conditions: Conditions
-) -> Experiment:
-    """The baseline and the oracle are added to the policies."""
-
-    async def play(player: Callable[[Collected], Result], row: Collected) -> Result:
-        return player(row)
-
-    measurements = [
-        Measurement(dataset, name, row.question.id, position, partial(play, player, row))
-        for dataset, rows in datasets.items()
-        for name, player in _players(recorded_styles(rows), policies, conditions).items()
-        for position, row in enumerate(conditions.sample(rows))
-    ]
-    contents = {
-        dataset: digest(
-            [[astuple(row.question), [each.text for each in row.responses.values()]] for row in rows]
-        )
-        for dataset, rows in datasets.items()
-    }
-    models = sorted({row.model for rows in datasets.values() for row in rows if row.model})
-    recording = {"model": ", ".join(models) or None, "replay": True}
-    return Experiment(_settings(conditions, contents, policies) | recording, measurements)
+        prepare(path)
+        run_jobs([partial(measure, each) for each in pending], status, limits)
 
 
-def _players(
-    recorded: Sequence[str], policies: Sequence[PolicySpec], conditions: Conditions
-) -> dict[str, Callable[[Collected], Result]]:
-    def player(policy: PolicySpec) -> Player:
-        own = list(conditions.known_styles.values())
-        return Player(policy, recorded, own, conditions.budget, conditions.max_output_tokens)
-
-    players: dict[str, Callable[[Collected], Result]] = {each.name: player(each).play for each in policies}
-    if "cot" in recorded:
-        players[BASELINE] = baseline
-    oracle = player(PolicySpec(ORACLE, effort="low"))
-    return players | {ORACLE: lambda row: oracle.play(row, row.label(among=recorded))}
-
-
-def _settings(conditions: Conditions, contents: Mapping[str, str], policies: Sequence[PolicySpec]) -> Row:
-    routers = {each.name: each.selector for each in policies if isinstance(each.selector, Path)}
+def _recording_settings(datasets: Mapping[str, Sequence[Collected]]) -> Row:
+    rows = [row for rows in datasets.values() for row in rows]
+    candidates = recorded_candidates(rows)
+    references = (row.reference_reply["candidate"] for row in rows if row.reference_reply)
+    newer = {"candidates": candidates, "reference": next(references, None)}
     return {
-        **conditions.settings(),
-        "datasets": contents,
-        "policies": {policy.name: policy.effort for policy in policies},
-        "routers": {name: digest(path.read_bytes().hex()) for name, path in routers.items()},
+        "model": ", ".join(candidates or sorted({row.model for row in rows if row.model})) or None,
+        "datasets": {
+            dataset: digest(
+                [
+                    [row.question.fingerprint(), [each.recorded_text for each in row.responses.values()]]
+                    for row in rows
+                ]
+            )
+            for dataset, rows in datasets.items()
+        },
+        "replay": True,
+        **{name: value for name, value in newer.items() if value},
     }
 
 
-def _tokens(result: Result) -> int:
-    usage = result["reasoning"]["usage"]
-    return usage["input_tokens"] + usage["output_tokens"]
+def _spent(results: Sequence[Result]) -> Usage:
+    """What the results cost to get: their own calls, the judge's, and each reference once."""
+    references = {(each["dataset"], each["id"]): each["reference"] for each in results if "reference" in each}
+    usages = [
+        *(each["reasoning"]["usage"] for each in results),
+        *(each["grade"]["usage"] for each in results if "grade" in each),
+        *(each["usage"] for each in references.values()),
+    ]
+    return reduce(add_usage, usages, NO_USAGE)

@@ -1,6 +1,7 @@
 """Figures as text, the same in the terminal and on the page."""
 
 from collections.abc import Mapping
+from math import floor, log10
 from typing import Any
 
 
@@ -27,3 +28,16 @@ def costs(row: Mapping[str, Any]) -> list[str]:
 def shares(counts: Mapping[str, int]) -> str:
     total = sum(counts.values())
     return ", ".join(f"{name} {count / total:.0%}".replace(" 0%", " <1%") for name, count in counts.items())
+
+
+def dollars(amount: float) -> str:
+    """To the cent, or to two significant digits if that is finer."""
+    places = max(2, 1 - floor(log10(amount))) if amount > 0 else 2
+    return f"${amount:,.{places}f}"
+
+
+def spending(usage: Mapping[str, Any]) -> str:
+    """Dollars, or tokens if a price is unknown."""
+    if usage["cost"] is None:
+        return f"{usage['input_tokens'] + usage['output_tokens']:,} tokens"
+    return dollars(usage["cost"])

@@ -46,6 +46,12 @@ def proportion(outcomes: Sequence[float]) -> Estimate:
     return Estimate(share, max(0, min(share, centre - reach)), min(1, max(share, centre + reach)))
 
 
+def mean_cost(costs: Sequence[float | None]) -> float | None:
+    """The mean in dollars, or None if any price is unknown."""
+    known = [cost for cost in costs if cost is not None]
+    return fmean(known) if len(known) == len(costs) else None
+
+
 def paired_difference(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
     """The gain in accuracy on the same questions.
 

@@ -2,16 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import reduce
 from statistics import fmean
 
 from typing_extensions import TypedDict
 
-from langgraph_metathinker.budget import priced_tokens
-from langgraph_metathinker.evaluation.results import BASELINE, Result, bare_name
+from langgraph_metathinker.budget import NO_USAGE, add_usage, priced_tokens
+from langgraph_metathinker.evaluation.results import BASELINE, Result, bare_name, score
 from langgraph_metathinker.evaluation.statistics import (
     Accuracy,
     accuracy_summary,
     expected_calibration_error,
+    mean_cost,
     paired_difference,
 )
 
@@ -31,8 +33,11 @@ class Summary(Accuracy):
     dataset: str
     policy: str
     effort: str
+    cost: float | None
+    """In dollars, or None if a price is unknown."""
     input_tokens: float
     output_tokens: float
+    reasoning_tokens: float
     priced_tokens: float
     calls: float
     seconds: float
@@ -42,6 +47,14 @@ class Summary(Accuracy):
     """The share of questions that a budget ended."""
     styles: dict[str, int]
     """How often each style gave the answer."""
+    candidates: dict[str, int]
+    """How often each candidate gave the answer."""
+    agreement_with: str | None
+    """The reference model, if some questions had no answer. `accuracy` is then agreement with it."""
+    judged: int
+    """How many replies the judge graded. What it spent on them in all is not a part of `cost`."""
+    judge_cost: float | None
+    judge_tokens: int
     versus_cot: Difference | None
     calibration_error: float | None
 
@@ -83,13 +96,17 @@ def _summary(dataset: str, results: list[Result], cot: list[Result]) -> Summary:
     usages = [reasoning["usage"] for reasoning in reasonings]
     read, written = fmean(u["input_tokens"] for u in usages), fmean(u["output_tokens"] for u in usages)
     said, right = confidences(results)
+    judgements = [each["grade"] for each in results if "grade" in each and each["grade"]["by"] == "judge"]
+    judge = reduce(add_usage, (each["usage"] for each in judgements), NO_USAGE)
     return Summary(
         dataset=dataset,
         policy=results[0]["policy"],
         effort=results[0]["effort"],
-        **accuracy_summary([result["correct"] for result in results]),
+        **accuracy_summary([score(result) for result in results]),
+        cost=mean_cost([usage["cost"] for usage in usages]),
         input_tokens=read,
         output_tokens=written,
+        reasoning_tokens=fmean(usage["reasoning_tokens"] for usage in usages),
         priced_tokens=priced_tokens(read, written),
         calls=fmean(usage["calls"] for usage in usages),
         seconds=fmean(usage["seconds"] for usage in usages),
@@ -97,15 +114,22 @@ def _summary(dataset: str, results: list[Result], cot: list[Result]) -> Summary:
         no_answer_rate=fmean(reasoning["answer"] is None for reasoning in reasonings),
         stopped_rate=fmean(reasoning["stopped"] is not None for reasoning in reasonings),
         styles=dict(Counter(reasoning["style"] for reasoning in reasonings).most_common()),
+        candidates=dict(Counter(filter(None, (each["candidate"] for each in reasonings))).most_common()),
+        agreement_with=next(
+            (each["reference"]["candidate"] for each in results if "reference" in each), None
+        ),
+        judged=len(judgements),
+        judge_cost=judge["cost"],
+        judge_tokens=judge["input_tokens"] + judge["output_tokens"],
         versus_cot=None if results is cot else _difference(results, cot),
         calibration_error=expected_calibration_error(said, right) if said else None,
     )
 
 
 def _difference(results: list[Result], others: list[Result]) -> Difference | None:
-    theirs = {(other["dataset"], other["id"]): other["correct"] for other in others}
+    theirs = {(other["dataset"], other["id"]): score(other) for other in others}
     pairs = [
-        (each["correct"], theirs[key]) for each in results if (key := (each["dataset"], each["id"])) in theirs
+        (score(each), theirs[key]) for each in results if (key := (each["dataset"], each["id"])) in theirs
     ]
     if not pairs:
         return None

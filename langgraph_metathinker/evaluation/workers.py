@@ -1,54 +1,81 @@
-"""Work through jobs a few at a time, until they are done, the tokens are spent or the provider is down."""
+"""Run jobs a few at a time, until they are done, a total is spent or the provider is down."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
+from langgraph_metathinker.budget import NO_USAGE, Usage
+
 MAX_FAULTS_IN_A_ROW = 5
-# These say that one question was refused, perhaps as too long, and not that the provider is down.
+# These statuses say that one question was refused, perhaps as too long, and not that the provider is down.
 _REFUSALS = (400, 413, 422)
 
 
-@dataclass(frozen=True)
-class RunLimits:
-    concurrency: int = 1
-    max_total_tokens: float = inf
-    """No job starts once this is spent. Those under way are finished."""
-    on_progress: Callable[[int, int], None] = lambda done, total: None
+class OutOfMoney(Exception):
+    """What is left of the run's total cannot pay for the next call."""
+
+
+class NoReference(Exception):
+    """A question has no answer and the reference model gave none, so nothing can be graded."""
 
 
 @dataclass
 class RunStatus:
+    """How far a run has come. Earlier runs on the same file count."""
+
     total: int
     done: int = 0
-    tokens: int = 0
+    spent: Usage = field(default_factory=NO_USAGE.copy)
+    without_reference: int = 0
+    out_of_money: bool = False
     faults: int = 0
     fault: Exception | None = None
     """The last one."""
 
+    @property
+    def tokens(self) -> int:
+        return self.spent["input_tokens"] + self.spent["output_tokens"]
 
-def run_jobs(jobs: Sequence[Callable[[], Awaitable[int]]], status: RunStatus, limits: RunLimits) -> None:
-    """A job stores its own result and returns the tokens it spent. One that raises is left undone."""
+
+@dataclass(frozen=True)
+class RunLimits:
+    """What may change when a run is resumed."""
+
+    concurrency: int = 1
+    max_total_tokens: float = inf
+    """No job starts once this is spent. Those under way are finished."""
+    max_total_cost: float | None = None
+    """In dollars. No call may take the run past it."""
+    on_progress: Callable[[RunStatus], None] = lambda status: None
+
+
+def run_jobs(jobs: Sequence[Callable[[], Awaitable[None]]], status: RunStatus, limits: RunLimits) -> None:
+    """Each job stores its own result. One that raises is left undone, for the next run to retry."""
     waiting, faults_in_a_row = iter(jobs), 0
 
     async def work() -> None:
         nonlocal faults_in_a_row
         for job in waiting:
-            if status.tokens >= limits.max_total_tokens or faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
+            spent_all = status.out_of_money or status.tokens >= limits.max_total_tokens
+            if spent_all or faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
                 return
             try:
-                tokens = await job()
+                await job()
+            except OutOfMoney:
+                status.out_of_money = True
+            except NoReference:
+                status.without_reference += 1
             except Exception as error:
                 status.faults, status.fault = status.faults + 1, error
                 faults_in_a_row += getattr(error, "status_code", None) not in _REFUSALS
             else:
-                status.done, status.tokens, faults_in_a_row = status.done + 1, status.tokens + tokens, 0
-                limits.on_progress(status.done, status.total)
-            await asyncio.sleep(0)  # a replayed job never waits, and Ctrl-C acts only at a wait
+                status.done, faults_in_a_row = status.done + 1, 0
+            limits.on_progress(status)
+            await asyncio.sleep(0)  # Ctrl-C acts only at a wait, and a replayed job has none
 
     async def work_together() -> None:
         await asyncio.gather(*(work() for _ in range(min(limits.concurrency, len(jobs)))))
 
-    limits.on_progress(status.done, status.total)
+    limits.on_progress(status)
     asyncio.run(work_together())

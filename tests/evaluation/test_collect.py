@@ -17,7 +17,7 @@ def test_every_line_is_a_question_with_each_style_and_its_counts():
     write_rows("sums.jsonl", sums(1))
     result, requests = collect("sums.jsonl", "--styles", STORED / "styles-v1.toml")
     (row,) = map(json.loads, FILE.read_text().splitlines())
-    assert (row["version"], row["question"], row["answer"]) == (1, sums(1)[0]["question"], "2")
+    assert (row["version"], row["question"], row["answer"]) == (2, sums(1)[0]["question"], "2")
     assert {"cot", "cod", "sot", "tot", "aot", "tot_prompt", "units"} <= set(row["responses"])
     assert sum(each["input_tokens"] for each in row["responses"].values()) == sum(
         each.input_tokens for each in requests

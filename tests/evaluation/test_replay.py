@@ -118,8 +118,8 @@ def test_stored_files_of_version_1_open():
 @pytest.mark.parametrize(("read", "name"), [(read_collected, "collect-v1.jsonl"), (read_run, "run-v1.jsonl")])
 def test_a_newer_version_gets_a_clear_error(read, name):
     first = json.loads((STORED / name).read_text().splitlines()[0])
-    with pytest.raises(ValueError, match="format version 2; this release reads 1"):
-        read(write_rows(name, [{**first, "version": 2}]))
+    with pytest.raises(ValueError, match="format version 3; this release reads 2"):
+        read(write_rows(name, [{**first, "version": 3}]))
 
 
 @needs_data
