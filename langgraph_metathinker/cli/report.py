@@ -19,20 +19,21 @@ def report(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write one self-contained HTML page: plots, tables, and every question's attempts."""
+    """Write one self-contained HTML page: the conclusion, plots, tables, and every question's attempts."""
     with faults_in_one_line():
-        from langgraph_metathinker.evaluation.report.comparison import compare
-        from langgraph_metathinker.evaluation.report.page import write_page
-        from langgraph_metathinker.evaluation.report.plots import frontier_plot, save
+        from langgraph_metathinker.evaluation.report.comparison import compare, read_runs
+        from langgraph_metathinker.evaluation.report.findings import sections
+        from langgraph_metathinker.evaluation.report.page import section_plot, write_page
+        from langgraph_metathinker.evaluation.report.plots import save
 
-        comparison = compare(runs)
-        if out.exists() and any(map(out.samefile, runs)):
-            raise ValueError(f"--out would overwrite the run file {out}. Name a page, such as report.html.")
+        measured = read_runs(runs)
+        for flag, path in (("--out", out), ("--plot", plot)):
+            if path and path.exists() and any(map(path.samefile, runs)):
+                raise ValueError(f"{flag} would overwrite the run file {path}. Name another file.")
+        comparison = compare(measured)
         if plot:
-            save(
-                frontier_plot(next(iter(comparison.datasets.values())), comparison.policies, wide=True), plot
-            )
+            save(section_plot(sections(comparison)[0], wide=True), plot)
         write_page(comparison, out)
     err.print(f"Wrote {out}{f' and {plot}' if plot else ''}", soft_wrap=True)
     if as_json:
-        print_json(comparison.summaries)
+        print_json(compare(measured, models_apart=True).summaries)

@@ -1,1 +1,1 @@
-"""One HTML page, and a plot, from run files."""
+"""The report: one HTML page that compares policies, from run files or from `tune`."""
