@@ -251,8 +251,6 @@ def _golds(answer: Any, name: str, *, has_choices: bool) -> list[Any]:
         return [final[1].replace(",", "")]
     if has_choices:
         return [answer]
-    if word := {"true": "yes", "false": "no"}.get(str(answer).strip().lower()):
-        return [answer, word]
     # pandas saves a list of aliases as text, but that text may also be the answer itself.
     listed = literal(answer)
     is_aliases = isinstance(listed, list) and all(isinstance(each, str) and each.strip() for each in listed)
