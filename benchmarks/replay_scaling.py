@@ -18,7 +18,7 @@ from langgraph_metathinker.evaluation.collected import load_recordings, recorded
 from langgraph_metathinker.evaluation.experiment import ReplayExperiment
 from langgraph_metathinker.evaluation.files import Row, json_lines
 from langgraph_metathinker.evaluation.policies import Conditions, read_policy
-from langgraph_metathinker.evaluation.report.comparison import compare
+from langgraph_metathinker.evaluation.report.comparison import compare, read_runs
 from langgraph_metathinker.evaluation.report.page import write_page
 from langgraph_metathinker.evaluation.workers import RunLimits
 
@@ -44,7 +44,7 @@ def measure(rows: list[Row], size: int, policy: str, folder: Path) -> dict[str, 
     lap(f"{policy}, baseline and oracle")
     experiment.run(run, RunLimits())
     lap("resume")
-    write_page(compare([run]), folder / "report.html")
+    write_page(compare(read_runs([run])), folder / "report.html")
     lap("report")
     return seconds
 

@@ -1,7 +1,6 @@
 """Load data sets from files, or by name. A named one is downloaded once, or made in code."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement
 from pathlib import Path
@@ -10,7 +9,6 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from langgraph_metathinker.domains.game24 import Game24
-from langgraph_metathinker.evaluation.collected import Collected, read_collected
 from langgraph_metathinker.evaluation.formats import read_file
 from langgraph_metathinker.evaluation.questions import Question
 from langgraph_metathinker.evaluation.reading.layout import Layout
@@ -51,19 +49,6 @@ def load_datasets(
             raise ValueError(f"Two data sets are named {name!r}. Rename a file, or give it once.")
         datasets[name] = read_file(Path(source), layout, tell) if Path(source).is_file() else _named(source)
     return datasets
-
-
-def load_recordings(sources: Sequence[str]) -> dict[str, list[Collected]]:
-    datasets: dict[str, dict[str, Collected]] = defaultdict(dict)
-    for source in sources:
-        if not Path(source).is_file():
-            raise ValueError(f"There is no file {source!r}. --replay reads files from `metathinker collect`.")
-        for row in read_collected(Path(source)):
-            if datasets[row.dataset].setdefault(row.question.id, row) is not row:
-                raise ValueError(
-                    f"{source}: question {row.question.id} of {row.dataset} is also in another file."
-                )
-    return {name: list(rows.values()) for name, rows in datasets.items()}
 
 
 def _named(source: str) -> list[Question]:

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from matplotlib.text import Text
 
-from langgraph_metathinker.evaluation.report.findings import dollars
 from langgraph_metathinker.evaluation.report.page import MOST_POINTS, write_tuning_page
 from langgraph_metathinker.evaluation.report.plots import Point, cost_plot
 from langgraph_metathinker.evaluation.results import read_run
@@ -217,16 +216,6 @@ def test_labels_of_close_points_do_not_overlap():
     assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
 
 
-def test_small_amounts_keep_two_digits():
-    assert [dollars(each) for each in (1234.5, 0.25, 0.0123, 0.000046, 0)] == [
-        "$1,234.50",
-        "$0.25",
-        "$0.012",
-        "$0.000046",
-        "$0.00",
-    ]
-
-
 def judged(result):
     usage = result["reasoning"]["usage"]
     result["gold"] = ""
@@ -241,12 +230,12 @@ def judged(result):
         "kind": "open",
         "usage": usage,
     }
+    result["reasoning"]["attempts"][0]["candidate"] = "x:small"
     result["grade"] = {"by": "judge", "reason": "It leaves out <the> refund.", "usage": usage}
 
 
 def test_the_page_of_tune_speaks_of_agreement_and_shows_the_judges_reason():
     results = read_run(run_file("a.jsonl", {"router": SOT, "x:big": COT}, change=judged)).results
-    results[0]["reasoning"]["attempts"][0]["candidate"] = "x:small"
     lines, described = ["Deploy the router.", "It saves 75%."], {"router": "Tries x:small first."}
     write_tuning_page(Path("a.html"), lines, results, summarize(results), described, "graph = f(a)", "x:big")
     page = Path("a.html").read_text(encoding="utf-8")

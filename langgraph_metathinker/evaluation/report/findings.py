@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from langgraph_metathinker.budget import priced_tokens
+from langgraph_metathinker.evaluation.figures import dollars
 from langgraph_metathinker.evaluation.report.comparison import Comparison, by_policy
 from langgraph_metathinker.evaluation.results import BASELINE, ORACLE, REFERENCE, Result, bare_name, score
 from langgraph_metathinker.evaluation.statistics import Estimate, paired_difference
@@ -159,12 +160,6 @@ def sections(comparison: Comparison, against: str | None = None) -> list[Section
     for result in comparison.results:
         results[result["dataset"]].append(result)
     return [Section(own, results.get(name) or comparison.results, against) for name, own in rows.items()]
-
-
-def dollars(amount: float) -> str:
-    """With cents, or with two significant digits below ten cents."""
-    places = 2 if amount >= 0.1 or not amount else 1 - int(f"{amount:.1e}".partition("e")[2])
-    return f"${amount:,.{places}f}"
 
 
 def cost_ratio(ratio: float | None) -> str:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from langgraph_metathinker.evaluation import figures
 from langgraph_metathinker.evaluation.questions import Question
 from langgraph_metathinker.evaluation.report.comparison import Comparison, by_policy
-from langgraph_metathinker.evaluation.report.findings import Section, cost_ratio, dollars, sections
+from langgraph_metathinker.evaluation.report.findings import Section, cost_ratio, sections
 from langgraph_metathinker.evaluation.report.plots import Point, as_data_url, cost_plot, reliability_plot
 from langgraph_metathinker.evaluation.results import Result
 from langgraph_metathinker.evaluation.statistics import expected_calibration_error, frontier, reliability
@@ -116,7 +116,7 @@ def _write(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"dollars": dollars, "cost_ratio": cost_ratio, "thousands": "{:,}".format}
+    environment.filters |= {"dollars": figures.dollars, "cost_ratio": cost_ratio, "thousands": "{:,}".format}
     policies, questions = by_policy(comparison.results), defaultdict(list)
     for result in comparison.results:
         questions[result["dataset"], result["id"]].append(result)
