@@ -10,14 +10,16 @@ from langgraph_metathinker.budget import Budget
 from langgraph_metathinker.cli.common import (
     DEFAULT_BUDGET,
     MaxCallsOption,
+    MaxCostOption,
     MaxSecondsOption,
     MaxTokensOption,
-    ModelOption,
+    ModelsOption,
+    PriceOption,
     SelectorOption,
     StylesOption,
     err,
     faults_in_one_line,
-    model_name,
+    read_models,
     selector_or_path,
     styles_on_offer,
 )
@@ -28,7 +30,8 @@ commands = typer.Typer()
 
 @commands.command()
 def serve(
-    model: ModelOption = None,
+    models: ModelsOption = None,
+    prices: PriceOption = None,
     host: Annotated[
         str, typer.Option(help="Any address but loopback needs METATHINKER_API_KEY.")
     ] = "127.0.0.1",
@@ -39,8 +42,9 @@ def serve(
     max_tokens: MaxTokensOption = DEFAULT_BUDGET.max_tokens,
     max_calls: MaxCallsOption = DEFAULT_BUDGET.max_calls,
     max_seconds: MaxSecondsOption = DEFAULT_BUDGET.max_seconds,
+    max_cost: MaxCostOption = None,
 ) -> None:
-    """Answer questions over HTTP, with LangServe's routes and playground."""
+    """Answer questions over HTTP: OpenAI's chat routes, and LangServe's routes and playground."""
     with faults_in_one_line():
         import uvicorn
 
@@ -51,11 +55,13 @@ def serve(
         # Check the flags and take the port first, since loading a model can take minutes.
         if not _is_loopback(host) and read_key() is None:
             raise ValueError(f"Listening on {host!r} would let others spend your tokens. Set {KEY_VARIABLE}.")
-        budget = Budget(max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds)
+        budget = Budget(
+            max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds, max_cost=max_cost
+        )
         styles = styles_on_offer(styles_file)
         listener = _bind(host, port)
         graph = create_metathinker(
-            model_name(model),
+            read_models(models, prices),
             styles=styles,
             selector=selector_or_path(selector),
             effort=effort,
@@ -63,7 +69,12 @@ def serve(
         )
         url_host = f"[{host}]" if ":" in host else host
         app = create_app(graph, url_host)
-    err.print(f"Playground: http://{url_host}:{listener.getsockname()[1]}/playground/", soft_wrap=True)
+    url = f"http://{url_host}:{listener.getsockname()[1]}"
+    err.print(f'OpenAI clients: the base URL is {url}/v1 and the model is "metathinker"', soft_wrap=True)
+    if app.state.has_playground:
+        err.print(f"Playground: {url}/playground/", soft_wrap=True)
+    else:
+        err.print("LangServe is not installed, so its routes and playground are off.", soft_wrap=True)
     uvicorn.Server(uvicorn.Config(app)).run([listener])
 
 

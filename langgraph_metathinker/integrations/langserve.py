@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine
 from contextlib import aclosing
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.routing import APIRoute
@@ -14,7 +14,7 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.graph import add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langserve import CustomUserType, add_routes
-from pydantic import BaseModel, Field, ValidationError, create_model, model_validator
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, create_model, model_validator
 from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
 
@@ -29,7 +29,7 @@ from langgraph_metathinker.integrations.server.guard import (
     require_key,
     unless_client_leaves,
 )
-from langgraph_metathinker.integrations.server.messages import ClientMessage
+from langgraph_metathinker.integrations.server.messages import ClientMessage, Form
 from langgraph_metathinker.problem import MAX_CHOICES, MAX_HISTORY_MESSAGES, read_problem
 from langgraph_metathinker.results import Reasoning
 from langgraph_metathinker.settings import Settings
@@ -139,19 +139,6 @@ async def _ending_cleanly(events: AsyncIterable[Any]) -> AsyncIterator[Any]:
         log_fault(error)
 
 
-class Form(Record):
-    """Reads null as "not given". The schema leaves null out, since the playground cannot draw it."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, data: Any) -> Any:
-        return (
-            {key: value for key, value in data.items() if value is not None}
-            if isinstance(data, dict)
-            else data
-        )
-
-
 def _optional(**constraints: Any) -> Any:
     return Field(default_factory=lambda: None, **constraints)  # a plain default would show in the schema
 
@@ -195,23 +182,32 @@ class StructuredResult(Result):
 
 
 def query_type(settings: Settings) -> type[Query]:
-    """A Query whose options name only the graph's styles, and can only lower its budget."""
+    """A Query whose options name only the graph's candidates and styles, and can only lower its budget."""
     limits: dict[str, Any] = {}
     for name, limit in settings.budget:
         number = int if Budget.model_fields[name].annotation is int else float
         limits[name] = (number, Field(default=limit, gt=0, le=limit) if limit else _optional(gt=0))
     styles: Any = Literal[tuple(settings.nameable)]
+    names: Any = Literal[tuple(settings.ladder.by_name)]
+
+    def check_options(options: BaseModel) -> BaseModel:
+        settings.read_options(options.model_dump(exclude_unset=True))
+        return options
+
     options = create_model(
         "Options",
         __base__=Form,
         __doc__="Settings for this request.",
+        candidate=(names, _optional()),
         style=(styles, _optional()),
         kind=(Kind, _optional()),
         effort=(Effort, _optional()),
         budget=(create_model("Budget", __base__=Record, **limits), _optional()),
         choices=(list[str], _optional(max_length=MAX_CHOICES)),
+        max_output_tokens=(int, _optional(gt=0)),
     )
-    return create_model("Query", __base__=Query, __doc__=Query.__doc__, options=(options, _optional()))
+    checked = Annotated[options, AfterValidator(check_options)]  # type: ignore[valid-type]
+    return create_model("Query", __base__=Query, __doc__=Query.__doc__, options=(checked, _optional()))
 
 
 class ServedGraph(Runnable[Query, dict[str, Any]]):

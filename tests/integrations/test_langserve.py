@@ -15,7 +15,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langserve import RemoteRunnable
 from pydantic import BaseModel
 
-from langgraph_metathinker import Budget, create_metathinker
+from langgraph_metathinker import Budget, Candidate, Price, create_metathinker
 from langgraph_metathinker.integrations.langserve import MAX_BATCH_SIZE, add_metathinker_routes
 from langgraph_metathinker.integrations.server.guard import MAX_BODY_BYTES
 from tests.fakes import scripted
@@ -171,6 +171,8 @@ BAD_QUERIES = [
     ({"question": EGGS, "turn": {}}, "key 'turn'"),
     ({"question": EGGS, "options": {"selector": "router.json"}}, "key 'selector'"),
     ({"question": EGGS, "options": {"style": "styles.toml"}}, "'cot'"),
+    ({"question": EGGS, "options": {"candidate": "openai:other"}}, "'mock'"),
+    ({"question": EGGS, "options": {"budget": {"max_cost": 1}}}, "price"),
     ({"question": EGGS, "options": {"effort": "extreme"}}, "'high'"),
     ({"question": EGGS, "options": {"choices": ["a"] * 27}}, "at most 26"),
     ({"question": EGGS, "options": {"budget": {"max_calls": 0}}}, "greater than 0"),
@@ -255,6 +257,20 @@ def test_config_cannot_name_a_model(provider):
     with serving(app_with(create_metathinker(model))) as url:
         RemoteRunnable(url).invoke({"question": EGGS}, {"configurable": {"model": "other"}})
     assert [request.body["model"] for request in provider.requests] == ["mock"]
+
+
+def test_a_request_can_name_a_candidate_and_only_lower_the_cost_limit():
+    price = Price(input=1, output=4)
+    ladder = [Candidate(scripted(reason=SKETCH), name=name, price=price) for name in ("small", "big")]
+    with serving(app_with(create_metathinker(ladder, budget=Budget(max_cost=0.5)))) as url:
+
+        def ask(**options):
+            return httpx.post(f"{url}/invoke", json={"input": {"question": EGGS, "options": options}})
+
+        attempts = ask(candidate="big").json()["output"]["reasoning"]["attempts"]
+        assert [attempt["candidate"] for attempt in attempts] == ["big"]
+        assert ask(budget={"max_cost": 1e-6}).json()["output"]["reasoning"]["stopped"] == "max_cost"
+        assert "less than or equal to 0.5" in ask(budget={"max_cost": 0.6}).text
 
 
 def test_a_remote_graph_can_be_a_node(remote):

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import SystemMessage
@@ -57,16 +59,57 @@ async def test_it_chooses_once_a_turn_and_tools_still_work(provider, way):
 
         selection, *calls = provider.requests[-3:]
         assert is_selection(selection) and "tools" not in selection.body
-        assert all(call.messages[0].count(BUILT_IN[style].instructions) == 1 for call in calls)
+        assert all(call.text.count(BUILT_IN[style].instructions) == 1 for call in calls)
         assert all(call.body["tools"] and call.cap is None for call in calls)
         assert result["messages"][-2].text.startswith("Correct")
         assert result["reasoning_style"]["usage"]["input_tokens"] == selection.input_tokens
-    assert BUILT_IN["cod"].instructions not in provider.requests[-1].text
 
 
-@pytest.mark.parametrize("selector", ["auto", lambda problem: "cot"])
-def test_an_open_request_gets_nothing(provider, selector):
-    result = ask(agent_on(provider, selector=selector), POEM)
+@pytest.mark.parametrize("checkpointer", [InMemorySaver, lambda: None], ids=["thread", "own history"])
+@pytest.mark.parametrize("questions", [[EGGS, POEM, EGGS, EGGS], [POEM, EGGS, POEM]], ids=len)
+def test_nothing_that_was_sent_is_ever_changed(provider, checkpointer, questions):
+    provider.script = [CHECK, "Yes."] * len(questions)
+    saver, history = checkpointer(), []
+    middleware = [MetaThinkerMiddleware()]
+    agent = create_agent(
+        provider.model(), [verify_game24], system_prompt=SHOP, middleware=middleware, checkpointer=saver
+    )
+    for number, question in enumerate(questions):
+        given = [*([] if saver else history), ("user", question)]
+        history = agent.invoke({"messages": given}, thread())["messages"]
+        sent = provider.requests[-2].last
+        assert (BUILT_IN["sot"].instructions in sent) == (number > 0 and question == EGGS)
+    assert len(provider.requests) == 2 * len(questions)
+    for earlier, later in pairwise(request.body["messages"] for request in provider.requests):
+        assert later[: len(earlier)] == earlier
+    assert [message.text for message in history if message.type == "human"] == questions
+
+
+def test_the_default_selector_makes_no_call_and_leaves_a_task_alone(provider):
+    task = "Can you find out whether order 1182 has shipped yet?"
+    ask(agent_on(provider), task)
+    assert [request.messages for request in provider.requests] == [[SHOP, task]]
+
+
+def test_the_users_selector_is_honoured_on_an_open_request(provider):
+    verse = Style(name="verse", description="poems", instructions="Count the syllables.")
+    for style in (verse, BUILT_IN["cot"]):
+        result = ask(agent_on(provider, selector=lambda problem, style=style: style), POEM)
+        assert result["reasoning_style"]["style"] == style.name
+        assert style.instructions in provider.requests[-1].text
+
+
+def test_a_thread_that_the_last_release_paused_in_a_turn_goes_on(provider):
+    provider.script = [CHECK, "Yes."]
+    agent = agent_on(provider)
+    paused = agent.invoke({"messages": [("user", EGGS)]}, thread(), interrupt_before=["tools"])
+    released = {key: paused["reasoning_style"][key] for key in ("kind", "style", "rationale", "instructions")}
+    agent.update_state(thread(), {"reasoning_style": released}, as_node="model")
+    assert agent.invoke(None, thread())["reasoning_style"]["candidate"] == "mock"
+
+
+def test_an_open_request_gets_nothing(provider):
+    result = ask(agent_on(provider), POEM)
     assert provider.requests[-1].messages == [SHOP, POEM]
     assert (result["reasoning_style"]["kind"], result["reasoning_style"]["style"]) == ("open", "direct")
 

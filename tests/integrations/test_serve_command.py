@@ -1,16 +1,19 @@
 """`metathinker serve`, as a process of its own."""
 
 import asyncio
+import os
 import re
 import socket
 
 import httpx
+import openai
 import pytest
 from typer.testing import CliRunner
 
 from langgraph_metathinker import create_metathinker
 from langgraph_metathinker.cli import app
 from langgraph_metathinker.integrations.server.app import create_app
+from tests.docs_runner import ROOT
 from tests.fakes import scripted
 from tests.integrations.support import EGGS, SKETCH, server_process, serving
 from tests.mock_provider import MockProvider, Say
@@ -36,7 +39,7 @@ def url():
 
 
 def test_every_route_asks_for_the_key(url):
-    routes = ["invoke", "batch", "stream", "stream_events", "stream_log"]
+    routes = ["invoke", "batch", "stream", "stream_events", "stream_log", "v1/chat/completions"]
     pages = [
         "",
         "playground/",
@@ -45,6 +48,7 @@ def test_every_route_asks_for_the_key(url):
         "output_schema",
         "config_schema",
         "openapi.json",
+        "v1/models",
     ]
     with httpx.Client(base_url=url, timeout=60, follow_redirects=True) as client:
         assert {client.post(route, json={}).status_code for route in routes} == {401}
@@ -63,11 +67,37 @@ async def test_a_hundred_clients_each_get_their_own_reply(url):
     async with httpx.AsyncClient(base_url=url, headers=HEADERS, timeout=300) as client:
 
         async def ask(ticket):
-            query = {"question": f"Ticket {ticket}. {EGGS}", "options": {"style": "cot"}}
-            response = await client.post("stream" if ticket % 2 else "invoke", json={"input": query})
+            route, question = (
+                ("invoke", "stream", "v1/chat/completions")[ticket % 3],
+                f"Ticket {ticket}. {EGGS}",
+            )
+            body = {"input": {"question": question, "options": {"style": "cot"}}}
+            if route.startswith("v1"):
+                messages = [{"role": "user", "content": question}]
+                body = {"model": "metathinker", "messages": messages, "stream": bool(ticket % 2)}
+            response = await client.post(route, json=body)
             return {int(each) for each in re.findall(r'(?:"answer":"|Answer: |"text":")(\d+)', response.text)}
 
         assert await asyncio.gather(*map(ask, range(100))) == [{ticket} for ticket in range(100)]
+
+
+def test_it_serves_a_ladder_to_openai_clients_without_langserve(tmp_path):
+    for name in ("langserve", "sse_starlette"):
+        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    flags = "--model openai:a --model openai:b@low --price openai:a=1,4 --price openai:b=2,8 --max-cost 0.5"
+    with MockProvider(SKETCH) as provider:
+        env = provider.env | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
+        with server_process("metathinker", "serve", *flags.split(), env=env) as (url, _):
+            client = openai.OpenAI(base_url=f"{url}/v1", api_key="unused")
+            assert [model.id for model in client.models.list()] == ["metathinker", "openai:a", "openai:b@low"]
+            reply = client.chat.completions.create(
+                model="metathinker", messages=[{"role": "user", "content": EGGS}]
+            )
+            with pytest.raises(openai.NotFoundError, match="has POST /v1/chat/completions"):
+                client.responses.create(model="metathinker", input=EGGS)
+            assert httpx.get(url, follow_redirects=True).json()["object"] == "list"
+            assert httpx.get(f"{url}/playground/").status_code == 404
+    assert reply.choices[0].message.content == SKETCH and reply.reasoning["usage"]["cost"] > 0
 
 
 def test_without_a_key_only_loopback_names_are_served():

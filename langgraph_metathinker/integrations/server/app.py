@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import RedirectResponse
 from langgraph.graph.state import CompiledStateGraph
 
-from langgraph_metathinker.integrations.langserve import add_metathinker_routes
+from langgraph_metathinker.integrations.openai.routes import add_openai_routes, error_response
+from langgraph_metathinker.integrations.server.faults import Fault
 from langgraph_metathinker.integrations.server.guard import read_key, require_key
 
 
@@ -22,14 +23,30 @@ def create_app(graph: CompiledStateGraph[Any, Any, Any, Any], host: str) -> Fast
     app = FastAPI(title=graph.get_name(), dependencies=[Depends(check_key)], openapi_url=None)
     if key is None:  # otherwise a web page could reach the server by pointing its own name at loopback
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=[host, "localhost", "127.0.0.1", "[::1]"])
-    add_metathinker_routes(app, graph)
+    add_openai_routes(app, graph)
+    app.state.has_playground = _add_langserve(app, graph)
+
+    @app.api_route("/v1/{path:path}", methods=["GET", "POST", "DELETE"], include_in_schema=False)
+    async def other_openai_route() -> Response:
+        message = "Of OpenAI's routes, this server has POST /v1/chat/completions and GET /v1/models."
+        return error_response(Fault(404, "unknown_url", message))
 
     @app.get("/", include_in_schema=False)
     async def home() -> RedirectResponse:
-        return RedirectResponse("playground/")
+        return RedirectResponse("playground/" if app.state.has_playground else "v1/models")
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi() -> dict[str, Any]:
         return app.openapi()
 
     return app
+
+
+def _add_langserve(app: FastAPI, graph: CompiledStateGraph[Any, Any, Any, Any]) -> bool:
+    """Add LangServe's routes, or return False if it is not installed."""
+    try:
+        from langgraph_metathinker.integrations.langserve import add_metathinker_routes
+    except ImportError:
+        return False
+    add_metathinker_routes(app, graph)
+    return True

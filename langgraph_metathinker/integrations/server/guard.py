@@ -4,6 +4,7 @@ import asyncio
 import os
 from base64 import b64decode
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from contextlib import suppress
 from secrets import compare_digest
 from typing import Any
 
@@ -95,11 +96,14 @@ async def unless_client_leaves(request: Request, work: Coroutine[Any, Any, Respo
         left.cancel()
 
 
-async def in_own_task(stream: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
+async def in_own_task(
+    stream: AsyncIterator[Any], idle_seconds: float | None = None
+) -> AsyncGenerator[Any, None]:
     """Read a stream in a separate task, so that closing this generator really stops the run.
 
     When a client leaves, Starlette cancels every await in the response's task, including those in LangGraph's
     clean-up, and the model calls carry on. A separate task is cancelled once, so its clean-up can finish.
+    With `idle_seconds`, it yields None whenever the stream has been silent for that long.
     """
     queue: asyncio.Queue[Any] = asyncio.Queue()
 
@@ -107,10 +111,15 @@ async def in_own_task(stream: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
         async for event in stream:
             queue.put_nowait(event)
 
+    async def next_event() -> Any:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(idle_seconds):
+                return await queue.get()
+
     task = asyncio.create_task(pump())
     task.add_done_callback(queue.put_nowait)
     try:
-        while (event := await queue.get()) is not task:
+        while (event := await next_event()) is not task:
             yield event
         task.result()
     finally:

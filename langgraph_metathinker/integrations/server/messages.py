@@ -5,13 +5,28 @@ from base64 import b64decode
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages, messages_from_dict
-from pydantic import PlainValidator
+from pydantic import PlainValidator, model_validator
 from typing_extensions import TypedDict
+
+from langgraph_metathinker.vocabulary import Record
 
 _TYPES = ("human", "ai", "system", "tool")
 _DATA_URL = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,(.*)", re.DOTALL)
 _IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF")
 _INLINE_ONLY = "A content block must be text, or a PNG, JPEG, GIF or WebP image in base64: no URL or file."
+
+
+class Form(Record):
+    """Reads null as "not given". A schema leaves null out, since the playground cannot draw it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        return (
+            {key: value for key, value in data.items() if value is not None}
+            if isinstance(data, dict)
+            else data
+        )
 
 
 class Message(TypedDict):
@@ -35,14 +50,14 @@ def read_message(given: Any) -> BaseMessage:
         raise ValueError("A message's role must be user, assistant, system or tool.")
     # Of the other roles, only the text reaches a model.
     if isinstance(message, HumanMessage) and isinstance(message.content, list):
-        message.content = [_read_block(block) for block in message.content]
+        message.content = [read_block(block) for block in message.content]
     return message
 
 
 ClientMessage = Annotated[Any, PlainValidator(read_message, json_schema_input_type=Message)]
 
 
-def _read_block(block: str | dict[str, Any]) -> dict[str, Any]:
+def read_block(block: str | dict[str, Any]) -> dict[str, Any]:
     """The block, rebuilt from its known keys alone."""
     match block:
         case str(text) | {"type": "text", "text": str(text)}:

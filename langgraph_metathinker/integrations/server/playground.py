@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import HTTPException, Response
 
-from langgraph_metathinker.results import Reasoning, answered
+from langgraph_metathinker.results import Reasoning, answered, stated
 from langgraph_metathinker.routing.policy import votes_for
 
 STANDS_ALONE = "Each request stands alone. To follow up, add the earlier turns under Messages."
@@ -17,16 +17,18 @@ def summary(reasoning: Reasoning) -> str:
     usage, standing = reasoning["usage"], answered(reasoning["attempts"])
     lines = [f"Status: {reasoning['status']}"]
     if standing and votes_for(standing[0], standing) < len(standing):
-        answers = (f"{each['answer']:.{_LONGEST_ANSWER_SHOWN}} ({each['style']})" for each in standing)
+        answers = (f"{stated(each):.{_LONGEST_ANSWER_SHOWN}} ({each['arm']})" for each in standing)
         lines.append(f"The attempts disagreed: {', '.join(answers)}.")
     if reasoning["stopped"] == "error":
         lines.append(f"A fault stopped the run early. {reasoning['error']}")
     elif reasoning["stopped"]:
         lines.append(f"The run stopped early, at its {reasoning['stopped']} limit.")
+    if reasoning["candidate"]:
+        lines.append(f"Model: {reasoning['candidate']}")
     lines.append(f"Style: {reasoning['style']}. {reasoning['rationale']}")
-    lines.append(
-        f"Calls: {usage['calls']}. Tokens: {usage['input_tokens']} in, {usage['output_tokens']} out."
-    )
+    tokens = f"Tokens: {usage['input_tokens']} in, {usage['output_tokens']} out."
+    cost = "" if usage["cost"] is None else f" Cost: ${usage['cost']:.6f}."
+    lines.append(f"Calls: {usage['calls']}. {tokens}{cost}")
     if usage["estimated"]:
         lines.append("These counts are estimates: the provider did not give them for every call.")
     return "\n".join([*lines, STANDS_ALONE])
