@@ -21,8 +21,7 @@ from langgraph_metathinker.evaluation.replay import Player, baseline, replay
 from langgraph_metathinker.evaluation.results import Result
 from langgraph_metathinker.evaluation.statistics import Estimate, paired_difference, proportion
 from langgraph_metathinker.evaluation.summary import summarize
-from langgraph_metathinker.training.sft.examples import label_of
-from langgraph_metathinker.training.sft.offer import recorded_offer
+from langgraph_metathinker.training.sft.examples import label_of, recorded_offer
 
 RECORDED = Path(__file__).parents[2] / "shared" / "data" / "recorded"
 HELD_OUT_PER_FILE = 100

@@ -21,10 +21,10 @@ from langgraph_metathinker.evaluation.replay import Player, baseline, replay
 from langgraph_metathinker.evaluation.results import BASELINE, ORACLE, Result
 from langgraph_metathinker.evaluation.summary import Summary, summarize
 from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
-from langgraph_metathinker.routing.router import Router
-from langgraph_metathinker.routing.style_router import Method, write_router
+from langgraph_metathinker.routing.router import Router, write_router
+from langgraph_metathinker.routing.style_router import Method
 from langgraph_metathinker.training.cases import make_cases
-from langgraph_metathinker.training.router import fit_router
+from langgraph_metathinker.training.style_router import fit_style_router
 from langgraph_metathinker.training.validation import FOLDS, folds
 from langgraph_metathinker.vocabulary import Effort
 
@@ -87,8 +87,10 @@ def _learned(rows: Sequence[Collected], variants: Sequence[Variant], method: Met
     run: Run = {name: [] for name, _, _ in variants}
     with TemporaryDirectory() as folder:
         path = Path(folder) / "router.json"
-        for train, test in folds(make_cases(rows, load_encoder(DEFAULT_ENCODER).embed)):
-            write_router(fit_router(train, DEFAULT_ENCODER, method), path)
+        for train, test in folds(
+            make_cases(rows, lambda problem: load_encoder(DEFAULT_ENCODER).embed(problem.text))
+        ):
+            write_router(fit_style_router(train, DEFAULT_ENCODER, method), path)
             for name, effort, weight in variants:
                 run[name] += replay([case.row for case in test], Policy(name, Router(path, weight), effort))
     place = {row.question.id: index for index, row in enumerate(rows)}

@@ -12,8 +12,7 @@ from langgraph_metathinker.cli import app
 from langgraph_metathinker.evaluation.collected import read_collected
 from langgraph_metathinker.models.files import model_folder
 from langgraph_metathinker.selection.prompted import read_selection
-from langgraph_metathinker.training.sft.examples import make_examples
-from langgraph_metathinker.training.sft.offer import recorded_offer
+from langgraph_metathinker.training.sft.examples import make_examples, recorded_offer
 from langgraph_metathinker.training.sft.recipe import Recipe
 from tests.fakes import Scripted
 from tests.real_model import HUB_ID

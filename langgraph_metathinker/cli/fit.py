@@ -1,21 +1,25 @@
 """`metathinker fit`: learn a router from collect files."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from rich.table import Table
+from rich.text import Text
 
 from langgraph_metathinker.cli.common import JsonOption, err, faults_in_one_line, out, print_json
-from langgraph_metathinker.selection.table import DEFAULT_COST_WEIGHT, checked_weight
+from langgraph_metathinker.selection.table import DEFAULT_COST_WEIGHT
 from langgraph_metathinker.vocabulary import unknown
 
 if TYPE_CHECKING:
     from langgraph_metathinker.evaluation.collected import Collected
-    from langgraph_metathinker.training.verdict import Verdict
+    from langgraph_metathinker.routing.router import RouterFile
+    from langgraph_metathinker.training.search import Target
 
+Method = Literal["utility", "softmax"]
 commands = typer.Typer()
 
 
@@ -23,13 +27,36 @@ commands = typer.Typer()
 def fit(
     files: Annotated[list[Path], typer.Argument(help="Files from `metathinker collect`.")],
     destination: Annotated[Path, typer.Option("--out", "-o", help="The router's file, to be written.")],
-    method: Annotated[
-        Literal["utility", "softmax"],
-        typer.Option(help="utility predicts accuracy and cost. softmax is the paper's Algorithm 1."),
-    ] = "utility",
+    max_cost: Annotated[
+        float | None,
+        typer.Option(
+            help="Be as accurate as possible at this mean cost a question: in dollars, or in priced tokens "
+            "(input + 4 × output) if the files have no costs."
+        ),
+    ] = None,
+    max_loss: Annotated[
+        float | None,
+        typer.Option(
+            help="Be as cheap as possible within this many points of the best single candidate. "
+            "Default for candidates: 1."
+        ),
+    ] = None,
     cost_weight: Annotated[
-        float, typer.Option(help="The points of accuracy that 100 priced tokens have to buy.")
-    ] = DEFAULT_COST_WEIGHT,
+        float | None,
+        typer.Option(
+            help="The points of accuracy that 100 priced tokens have to buy. Default for styles: 1."
+        ),
+    ] = None,
+    method: Annotated[
+        Method,
+        typer.Option(
+            help="utility predicts accuracy and cost. softmax is the paper's Algorithm 1, for styles."
+        ),
+    ] = "utility",
+    candidates: Annotated[
+        list[str] | None,
+        typer.Option("--candidate", help="Use only this candidate's replies. Repeat it for more."),
+    ] = None,
     styles: Annotated[
         list[str] | None, typer.Option("--style", help="Use only this style's replies. Repeat it for more.")
     ] = None,
@@ -39,68 +66,132 @@ def fit(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Learn which style suits your model, and when another attempt pays."""
+    """Learn which model or style to start with, when another attempt pays, and how long to let it think."""
     with faults_in_one_line():
-        from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
-        from langgraph_metathinker.routing.style_router import write_router
-        from langgraph_metathinker.training.cases import make_cases
-        from langgraph_metathinker.training.router import fit_router
-        from langgraph_metathinker.training.validation import cross_validate
-        from langgraph_metathinker.training.verdict import judge
+        from langgraph_metathinker.routing.router import write_router
+        from langgraph_metathinker.training.search import Target
 
-        checked_weight(cost_weight)
+        target = Target(max_cost, max_loss, cost_weight)
         if destination.is_dir() or destination.resolve() in [file.resolve() for file in files]:
             raise ValueError(f"--out {destination} is a folder or one of the inputs. Name a new file.")
-        rows = _read(files, styles)
-        encoder = encoder or DEFAULT_ENCODER
-        if Path(encoder).is_dir():  # the router may be used from another folder
-            encoder = str(Path(encoder).resolve())
+        rows = _only(_only(_read(files), "candidate", candidates), "style", styles)
+        is_cascade = max_cost is not None or max_loss is not None or any(row.candidates for row in rows)
+        if is_cascade and method == "softmax":
+            raise ValueError(
+                "--method softmax chooses among one model's styles, with no --max-cost or --max-loss."
+            )
         with err.status(f"Fitting on {len(rows):,} questions"):
-            cases = make_cases(rows, load_encoder(encoder).embed)
-            fit_on = partial(fit_router, encoder=encoder, method=method, cost_weight=cost_weight)
-            router = fit_on(cases)
-            verdict = judge(router, cases, cross_validate(cases, fit_on))
+            router, report = (
+                _fit_cascade(rows, target, encoder)
+                if is_cascade
+                else _fit_styles(rows, method, cost_weight, encoder)
+            )
         write_router(router, destination)
 
-    kinds = {kind: profile.questions for kind, profile in router.kinds.items()}
     if as_json:
-        about = router.model_dump(include={"method", "encoder", "model", "styles", "cost_weight"})
-        print_json({"router": str(destination), **about, "kinds": kinds, **verdict})
+        about = {
+            "version": router.version,
+            "method": method,
+            "encoder": router.encoder,
+            "model": router.model,
+        }
+        print_json({"router": str(destination), **about, "cost_weight": router.cost_weight, **report})
     else:
-        if verdict["policies"]:
-            out.print(_table(verdict))
-        learned = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
-        out.print(f"Wrote {destination}, fitted on {learned} questions.", soft_wrap=True)
-    for warning in verdict["warnings"]:
+        if report["policies"]:
+            out.print(_table(report))
+        learned = ", ".join(f"{count:,} {kind}" for kind, count in report["kinds"].items())
+        for line in (
+            report.get("conclusion"),
+            report.get("summary"),
+            f"Wrote {destination}, fitted on {learned} questions.",
+        ):
+            if line:
+                out.print(line, soft_wrap=True)
+    for warning in report["warnings"]:
         err.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
 
 
-def _read(files: list[Path], styles: list[str] | None) -> list["Collected"]:
+def _read(files: list[Path]) -> list["Collected"]:
     from langgraph_metathinker.evaluation.collected import read_collected
 
-    rows = [row for file in dict.fromkeys(files) for row in read_collected(file)]
-    if not styles:
+    return [row for file in dict.fromkeys(files) for row in read_collected(file)]
+
+
+def _only(
+    rows: list["Collected"], field: Literal["candidate", "style"], names: list[str] | None
+) -> list["Collected"]:
+    """The rows with only the replies whose key, or whose candidate or style, is among the names."""
+    if not names:
         return rows
-    recorded = dict.fromkeys(style for row in rows for style in row.responses)
-    for style in styles:
-        if style not in recorded:
-            raise unknown("recorded style", style, recorded)
-    kept = ({name: row.responses[name] for name in styles if name in row.responses} for row in rows)
+    recorded = {key: getattr(each, field) or key for row in rows for key, each in row.responses.items()}
+    for name in names:
+        if name not in recorded and name not in recorded.values():
+            raise unknown(f"recorded {field}", name, dict.fromkeys(recorded.values()))
+    keys = dict.fromkeys(key for name in names for key, value in recorded.items() if name in (key, value))
+    kept = ({key: row.responses[key] for key in keys if key in row.responses} for row in rows)
     return [replace(row, responses=each) for row, each in zip(rows, kept, strict=True) if each]
 
 
-def _table(verdict: "Verdict") -> Table:
-    title = f"Cross-validated on the recorded replies, n = {verdict['policies'][0]['n']:,}"
-    table = Table("Policy", title=title, box=None, title_justify="left")
-    for heading in ("Accuracy %", "95% interval", "Output tokens", "Priced tokens", "Attempts", "ECE"):
-        table.add_column(heading.replace(" ", "\n"), justify="right")
-    for row in verdict["policies"]:
+def _fit_cascade(
+    rows: Sequence["Collected"], target: "Target", encoder: str | None
+) -> tuple["RouterFile", dict[str, Any]]:
+    from langgraph_metathinker.training.fit import fit
+
+    fitted = fit(rows, target, encoder)
+    router, prediction = fitted.router, fitted.prediction
+    return router, {
+        "styles": list(router.arms),
+        "kinds": router.kinds,
+        "caps": router.cascade.caps,
+        "unit": prediction.unit,
+        "policies": prediction.policies,
+        "best_fixed_style": prediction.best["policy"],
+        "mix": prediction.shares,
+        "gain_over_best": prediction.gain_over_best._asdict(),
+        "gain_over_mix": prediction.gain_over_mix._asdict(),
+        "conclusion": prediction.conclusion,
+        "summary": fitted.summary,
+        "warnings": prediction.warnings,
+    }
+
+
+def _fit_styles(
+    rows: Sequence["Collected"], method: Method, cost_weight: float | None, encoder: str | None
+) -> tuple["RouterFile", dict[str, Any]]:
+    from langgraph_metathinker.routing.encoder import load_encoder
+    from langgraph_metathinker.training.cases import make_cases
+    from langgraph_metathinker.training.fit import prepare_encoder
+    from langgraph_metathinker.training.style_report import cross_validate, style_report
+    from langgraph_metathinker.training.style_router import fit_style_router
+
+    name = prepare_encoder(encoder)
+    cases = make_cases(rows, lambda problem: load_encoder(name).embed(problem.text))
+    weight = DEFAULT_COST_WEIGHT if cost_weight is None else cost_weight
+    fit_on = partial(fit_style_router, encoder=name, method=method, cost_weight=weight)
+    router = fit_on(cases)
+    return router, {
+        "styles": router.styles,
+        "kinds": {kind: profile.questions for kind, profile in router.kinds.items()},
+        "unit": "priced tokens",
+        **style_report(router, cases, cross_validate(cases, fit_on)),
+    }
+
+
+def _table(report: dict[str, Any]) -> Table:
+    in_dollars = report["unit"] == "dollars"
+    title = f"Cross-validated on the recorded replies, n = {report['policies'][0]['n']:,}"
+    table = Table(title=title, box=None, title_justify="left", pad_edge=False)
+    table.add_column("Policy", overflow="fold")
+    cost = "$ per\n1,000" if in_dollars else "Priced\ntokens"
+    for heading in ("Accuracy\n%", "95%\ninterval", "Output\ntokens", cost, "Attempts", "ECE"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in report["policies"]:
         table.add_row(
-            row["policy"] + (" (best fixed)" if row["policy"] == verdict["best_fixed_style"] else ""),
+            Text(row["policy"] + (" (best fixed)" if row["policy"] == report["best_fixed_style"] else "")),
             f"{100 * row['accuracy']:.1f}",
             f"{100 * row['accuracy_low']:.1f}-{100 * row['accuracy_high']:.1f}",
             f"{row['output_tokens']:.0f}",
-            f"{row['priced_tokens']:.0f}",
+            f"{1000 * row['cost']:.3f}" if in_dollars else f"{row['cost']:.0f}",
             f"{row['attempts']:.2f}",
             "" if row["calibration_error"] is None else f"{row['calibration_error']:.3f}",
         )

@@ -1,4 +1,4 @@
-"""`metathinker sft`."""
+"""`metathinker sft`: fine-tune a selector on collect files."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from langgraph_metathinker.cli.common import JsonOption, StylesOption, faults_in_one_line, print_json
-from langgraph_metathinker.styles.files import load_styles
+from langgraph_metathinker.styles import load_styles
 from langgraph_metathinker.training.sft.recipe import Recipe
 
 commands = typer.Typer()
@@ -60,8 +60,13 @@ def sft(
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise ValueError(f"{out} exists and is not an empty folder. Name another with --out.")
         from langgraph_metathinker.evaluation.collected import read_collected
-        from langgraph_metathinker.training.sft.examples import make_examples, sample, write_examples
-        from langgraph_metathinker.training.sft.offer import loading_code, recorded_offer
+        from langgraph_metathinker.training.sft.examples import (
+            loading_code,
+            make_examples,
+            recorded_offer,
+            sample,
+            write_examples,
+        )
 
         rows = [row for file in files for row in read_collected(file)]
         styles = recorded_offer(rows, load_styles(styles_file) if styles_file else ())
@@ -69,7 +74,7 @@ def sft(
         examples = sample(labelled, limit=limit, balanced=balanced, seed=seed)
         counts = Counter(example.label for example in examples)
 
-        # It stays empty until training ends, so a run that fails can be repeated as it is.
+        # The folder stays empty until training ends, so the same command works after a failed run.
         out.mkdir(parents=True, exist_ok=True)
         losses = []
         if not export_only:

@@ -5,11 +5,13 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+
+from langgraph_metathinker.routing.linear import Vector
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
-# More than those tokens can cover. It spares tokenizing the rest of a long question.
+_START_TOKENS, _END_TOKENS = 48, 16
+# MAX_TOKENS never span more characters than this, so the rest of a long question is not tokenized.
 _MAX_CHARACTERS = 16 * MAX_TOKENS
 # Set in the tokenizer's JSON, because the methods for it differ between versions of the library.
 _LENGTHS = {
@@ -37,12 +39,26 @@ class Encoder:
         self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         self._input_names = [each.name for each in self._session.get_inputs()]
 
-    def embed(self, text: str) -> NDArray[np.float64]:
-        readable = text[:_MAX_CHARACTERS].encode(errors="replace").decode()  # no lone surrogates
-        ids = np.array([self._tokenizer.encode(readable).ids], dtype=np.int64)
+    def embed(self, text: str) -> Vector:
+        """The vector of the text's first 256 tokens."""
+        return self._mean_vector(self._token_ids(text[:_MAX_CHARACTERS]))
+
+    def embed_ends(self, text: str) -> Vector:
+        """The vector of the text's first 48 and last 16 tokens, which bounds the time that it takes."""
+        start = self._token_ids(text[:_MAX_CHARACTERS])
+        if len(start) <= _START_TOKENS + _END_TOKENS:
+            return self._mean_vector(start)
+        end = self._token_ids(text[-10 * _END_TOKENS :])
+        return self._mean_vector(start[:_START_TOKENS] + end[-_END_TOKENS:])
+
+    def _token_ids(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text.encode(errors="replace").decode()).ids)  # no lone surrogates
+
+    def _mean_vector(self, token_ids: list[int]) -> Vector:
+        ids = np.array([token_ids], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         vectors = self._session.run(None, {name: inputs[name] for name in self._input_names})[0]
-        mean: NDArray[np.float64] = vectors[0].mean(axis=0, dtype=np.float64)
+        mean: Vector = vectors[0].mean(axis=0, dtype=np.float64)
         return mean / (np.linalg.norm(mean) or 1)
 
 

@@ -1,47 +1,45 @@
-"""The selector that is learned from data, and the policy that follows its file."""
+"""`Router`, the selector that `metathinker fit` learns, and reading and writing its file."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Collection, Mapping
 from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from langgraph_metathinker.jobs import Routine, function_job
+from pydantic import ValidationError
+
 from langgraph_metathinker.llm import Ladder
-from langgraph_metathinker.results import Attempt, answered
+from langgraph_metathinker.routing.cascade import CascadeFile, question_features
+from langgraph_metathinker.routing.cascade_policy import CascadePolicy, Match
 from langgraph_metathinker.routing.encoder import load_encoder
-from langgraph_metathinker.routing.policy import Policy, answer_numbers, next_style
-from langgraph_metathinker.routing.signals import read_signs
-from langgraph_metathinker.routing.style_router import (
-    Opinion,
-    Profile,
-    RouterFile,
-    Vector,
-    read_router,
-    winner,
-)
-from langgraph_metathinker.selection.base import Choice, TurnView
-from langgraph_metathinker.selection.selectors import Auto
-from langgraph_metathinker.selection.table import checked_weight, price
-from langgraph_metathinker.styles import Style
-from langgraph_metathinker.vocabulary import Kind
+from langgraph_metathinker.routing.policy import Policy
+from langgraph_metathinker.routing.style_router import StyleRouterFile, StyleRouterPolicy
+from langgraph_metathinker.selection.table import checked_weight
+from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
+from langgraph_metathinker.vocabulary import check_version, explain
+
+VERSION = 2
+RouterFile = StyleRouterFile | CascadeFile
+_REFIT = "Make it again with `metathinker fit`."
 
 
 class Router:
-    """Choose by what was measured on your own model. What it has no data for is left to `auto`.
+    """Choose candidates and styles by what was measured on your own questions.
 
     Args:
-        path: A file from `metathinker fit`.
+        path: A file from `metathinker fit` or `metathinker tune`.
         cost_weight: The points of accuracy that 100 priced tokens have to buy. 0 ignores cost.
-            By default it is the file's, which is 1 unless `fit` was given another.
+            By default it is the file's: the one that met the fit's target, or else 1.
 
     Example:
-        create_metathinker(model, selector=Router("router.json", cost_weight=3))
+        create_metathinker([small, large], selector=Router("router.json"))
     """
 
     def __init__(self, path: str | PathLike[str], cost_weight: float | None = None) -> None:
         self.path = Path(path)
         self._file = read_router(self.path)
-        self.cost_weight = self._file.cost_weight if cost_weight is None else checked_weight(cost_weight)
+        self._given_weight = None if cost_weight is None else checked_weight(cost_weight)
+        self.cost_weight = self._file.cost_weight if cost_weight is None else cost_weight
         self._encoder = load_encoder(self._file.encoder)
         if (dimensions := len(self._encoder.embed("?"))) != self._file.dimensions:
             raise ValueError(
@@ -50,82 +48,101 @@ class Router:
             )
 
     def policy(self, styles: Mapping[str, Style], ladder: Ladder | None = None) -> Policy:
-        """The policy that follows this router. Raises ValueError if a style that it needs is not on offer."""
-        if missing := [name for name in self._file.styles if name not in styles]:
+        """The policy that follows this router. `create_metathinker` and the middleware call this.
+
+        Args:
+            styles: The styles on offer.
+            ladder: The candidates, or None for the model of an agent.
+
+        Raises:
+            ValueError: The candidates or the styles are not those that the router was fitted on.
+        """
+        file = self._file
+        if isinstance(file, CascadeFile):
+            matches = self._match(file, styles, ladder)
+            describe = partial(question_features, self._encoder)
+            return CascadePolicy(file, describe, matches, ladder, self._given_weight)
+        self._require_one_model(file.styles, ladder)
+        self._require_styles(file.styles, styles)
+        return StyleRouterPolicy(file, lambda text: self._encoder.embed(text), self.cost_weight, ladder)
+
+    def _match(
+        self, file: CascadeFile, styles: Mapping[str, Style], ladder: Ladder | None
+    ) -> dict[str, Match]:
+        """Match each key to a candidate's name first, and then to a style."""
+        rungs = ladder.by_name if ladder else {}
+        offer = {**styles, DIRECT.name: DIRECT}
+        if not any(name in rungs or arm.candidate in rungs for name, arm in file.arms.items()) and (
+            all(arm.candidate is None or name in offer for name, arm in file.arms.items())
+        ):
+            self._require_one_model(list(file.arms), ladder)
+            self._require_styles(list(file.arms), offer)
+            return {name: Match(next(iter(rungs), None), offer[name]) for name in file.arms}
+
+        owners = {name: name if name in rungs else arm.candidate or name for name, arm in file.arms.items()}
+        self._require_candidates(list(dict.fromkeys(owners.values())), list(rungs), file.unmeasured)
+        wanted = {
+            name: arm.style
+            for name, arm in file.arms.items()
+            if arm.style and name not in rungs and not rungs[owners[name]].style
+        }
+        # `collect` may have been given a built-in style that is not among the default ones.
+        offer = {**BUILT_IN, **offer}
+        self._require_styles(list(wanted.values()), offer)
+        return {
+            name: Match(owners[name], offer[wanted[name]] if name in wanted else None) for name in file.arms
+        }
+
+    def _require_candidates(self, fitted: list[str], given: list[str], optional: Collection[str]) -> None:
+        differences = {
+            "Missing": [name for name in fitted if name not in given],
+            "Not fitted": [name for name in given if name not in fitted and name not in optional],
+        }
+        if found := [f"{label}: {', '.join(names)}." for label, names in differences.items() if names]:
+            raise ValueError(
+                f"The router {self.path} was fitted on the candidates {', '.join(fitted)}. {' '.join(found)} "
+                "Give the same ones, named with Candidate(model, name=...) if need be, or fit it again."
+            )
+
+    def _require_one_model(self, styles: Collection[str], ladder: Ladder | None) -> None:
+        if ladder and len(ladder.rungs) > 1:
+            raise ValueError(
+                f"The router {self.path} was fitted on one model's styles ({', '.join(styles)}), not on the "
+                f"candidates {', '.join(ladder.by_name)}. Collect their replies and fit it again."
+            )
+
+    def _require_styles(self, needed: Collection[str], styles: Mapping[str, Style]) -> None:
+        if missing := [name for name in dict.fromkeys(needed) if name not in styles]:
             raise ValueError(
                 f"The router {self.path} needs styles that are not on offer: {', '.join(missing)}. "
                 f"Add them to `styles`, or fit a router on those offered: {', '.join(styles)}."
             )
-        return StyleRouterPolicy(self._file, lambda text: self._encoder.embed(text), self.cost_weight, ladder)
 
 
-class StyleRouterPolicy(Policy):
-    """Chooses among one model's styles. A kind that the file has no data for gets the default policy."""
-
-    def __init__(
-        self,
-        file: RouterFile,
-        embed: Callable[[str], Vector],
-        cost_weight: float,
-        ladder: Ladder | None = None,
-    ) -> None:
-        super().__init__(Auto(), ladder)
-        self.file, self.embed, self.cost_weight = file, embed, cost_weight
-
-    def first_attempt(self, view: TurnView) -> Routine[Choice]:
-        kind = view.likely_kind
-        if not (view.guess.sure and self._profile(view, kind)):
-            fallback = yield from super().first_attempt(view)
-            if not self._profile(view, kind := fallback.kind):
-                return fallback
-        embedding = yield function_job(partial(self.embed, view.problem.text))
-        ranked = self.file.ranked(kind, embedding, price(self.cost_weight))
-        best = ranked[0]
-        return Choice(
-            view.styles[best.style],
-            kind,
-            f"The router chose {best.style}: on {kind} like this it expects {best.accuracy:.0%} right "
-            f"for {best.cost:.0f} priced tokens.",
-            memo=[[forecast.style, forecast.accuracy] for forecast in ranked],
-        )
-
-    def follow_up(self, view: TurnView) -> Choice | None:
-        kind, tried = view.likely_kind, {attempt["style"] for attempt in view.attempts}
-        profile = self._profile(view, kind)
-        if profile and (opinions := _opinions(profile, view)):
-            step = profile.next_step(opinions, tried, price(self.cost_weight, "high"))
-            if step is None:
-                return None
-            chance = profile.chance(opinions)
-            why = f"The best answer so far is {chance:.0%} likely, so {step.style} is worth its cost."
-            return Choice(view.styles[step.style], kind, why)
-        if profile and (untried := [name for name in _expected(view) if name not in tried]):
-            return next_style(view, view.styles[untried[0]])
-        return super().follow_up(view)
-
-    def vote(self, view: TurnView) -> tuple[Attempt, float | None]:
-        profile = self._profile(view, view.likely_kind)
-        if not (profile and (opinions := _opinions(profile, view))):
-            return super().vote(view)
-        return answered(view.attempts)[opinions.index(winner(opinions))], round(profile.chance(opinions), 4)
-
-    def _profile(self, view: TurnView, kind: Kind) -> Profile | None:
-        """A puzzle that code can check is searched, whatever was measured."""
-        return None if view.recognised or kind == "open" else self.file.kinds.get(kind)
+def read_router(path: Path) -> RouterFile:
+    """Read a router of either version. Raises ValueError if it is missing, damaged or newer."""
+    try:
+        stored = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ValueError(f"The router {path} cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"The router {path} is not whole JSON ({error}). {_REFIT}") from None
+    version = stored.get("version") if isinstance(stored, dict) else None
+    if version is None:
+        raise ValueError(f"{path} is not a router: it has no `version`. Make one with `metathinker fit`.")
+    check_version(f"The router {path}", version, VERSION)
+    try:
+        return (StyleRouterFile if version == 1 else CascadeFile).model_validate(stored)
+    except ValidationError as error:
+        raise ValueError(f"The router {path} is damaged ({explain(error):.400}). {_REFIT}") from None
 
 
-def _expected(view: TurnView) -> dict[str, float]:
-    """Each style's forecast accuracy, best buy first. Empty if the request named its style."""
-    return dict(view.memo or ())
-
-
-def _opinions(profile: Profile, view: TurnView) -> list[Opinion]:
-    """The answers that stand, or none if one of them is from a style that was not measured."""
-    standing = answered(view.attempts)
-    if any(attempt["style"] not in profile.styles for attempt in standing):
-        return []
-    answers, expected = [attempt["answer"] or "" for attempt in standing], _expected(view)
-    return [
-        profile.opinion(each["style"], number, read_signs(each["text"], answer), expected.get(each["style"]))
-        for each, answer, number in zip(standing, answers, answer_numbers(answers), strict=True)
-    ]
+def write_router(router: RouterFile, path: Path) -> None:
+    """Write through a temporary file, so that a reader never sees half a router."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"{path.name}.partial")
+    try:
+        temporary.write_text(router.model_dump_json() + "\n", encoding="utf-8")
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Cheap signs, in a reply itself, that its answer is wrong. A router learns what each is worth."""
+"""Signals in a reply's text that its answer may be wrong. A router learns what each is worth."""
 
 import ast
 import math
@@ -9,24 +9,25 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-Sign = Literal["slip", "unreached", "odd_answer", "hedge", "length"]
+Signal = Literal["slip", "unreached", "odd_answer", "hedge", "length"]
 
-# An answer is settled at the end of a reply, so only this much of it is read.
+# The answer is at the end of a reply, so only this many of its last characters are read.
 _MAX_CHARACTERS = 20_000
 _WRITTEN_NUMBER = re.compile(r"\d{1,15}(?:,\d{3}){0,5}(?:\.\d{1,15})?")
 _HEDGE = re.compile(r"\b(?:however|but|wait|assum\w+|approx\w*|round\w*|might|seems?|unclear)\b|≈", re.I)
 
 
-def read_signs(reply: str, answer: str) -> dict[Sign, float]:
+def read_signals(reply: str, answer: str) -> dict[Signal, float]:
+    """The value of each signal. docs/routers.md says what they mean."""
     reply = reply[-_MAX_CHARACTERS:]
-    sums = redo_sums(reply)
+    arithmetic = check_arithmetic(reply)
     value = float(answer) if re.fullmatch(r"-?\d{1,15}(?:\.\d{1,15})?", answer) else None
     # The reply's last number is the answer itself. The working should end on the one before it.
-    endings = [*sums.results[-1:], *numbers_in(reply)[-2:-1]]
+    endings = [*arithmetic.results[-1:], *numbers_in(reply)[-2:-1]]
     return {
-        "slip": sums.slips > 0,
+        "slip": arithmetic.slips > 0,
         "unreached": value is not None
-        and bool(sums.results)
+        and bool(arithmetic.results)
         and not any(is_close(ending, value) for ending in endings),
         "odd_answer": value is not None and (value <= 0 or not value.is_integer()),
         "hedge": bool(_HEDGE.search(reply)),
@@ -55,8 +56,8 @@ _NUMBER = r"(?:\d+(?:\.\d+)?|\.\d+)"
 _UNIT = re.compile(r"(?<=[\d)])(?: [^\W\d]+(?:/[^\W\d]+)?)+(?= ?(?:[-+*/)]|\.?\s*$))")
 _NAME = re.compile(r"[^\W\d]\w*(?: [^\W\d]\w*)*")
 _TERM = re.compile(rf"(?<![\w.])(?:({_NUMBER})(?!\w)|{_NAME.pattern})")
-_SIGN = re.compile(r"[-+*]|/ ?[\d(]| / ")
-_ONLY_A_SUM = re.compile(r"[\d.+*/() -]+")
+_OPERATOR = re.compile(r"[-+*]|/ ?[\d(]| / ")
+_EXPRESSION = re.compile(r"[\d.+*/() -]+")
 _PROSE = re.compile(r"^[^\d+*/(-]+ (?=[\d(])")
 _OPERATORS: Mapping[type, Callable[[float, float], float]] = {
     ast.Add: operator.add,
@@ -67,18 +68,18 @@ _OPERATORS: Mapping[type, Callable[[float, float], float]] = {
 
 
 @dataclass(frozen=True)
-class Sums:
+class Arithmetic:
     slips: int
     """How many equations have sides that differ."""
     results: list[float]
-    """What each statement comes to, in order."""
+    """The value of each statement, in order."""
 
 
-def redo_sums(reply: str) -> Sums:
-    """Follow `name = sum = value` lines, and sums within prose. What cannot be read is passed over.
+def check_arithmetic(reply: str) -> Arithmetic:
+    """Recompute `name = expression = value` lines and equations in prose, skipping what cannot be parsed.
 
-    >>> redo_sums("pens = 2 * 3\\ntotal = pens + 6 = 13")
-    Sums(slips=1, results=[6.0, 13.0])
+    >>> check_arithmetic("pens = 2 * 3\\ntotal = pens + 6 = 13")
+    Arithmetic(slips=1, results=[6.0, 13.0])
     """
     named: dict[str, float] = {}
     slips, results = 0, []
@@ -86,9 +87,9 @@ def redo_sums(reply: str) -> Sums:
         name = first.casefold() if _NAME.fullmatch(first) else None
         sides = others if name else [_PROSE.sub("", first), *others]
         values = [_value(side, named) for side in sides]
-        # Only a sum can slip: "2 hours = 120 minutes" is a conversion.
+        # A side with no operator is not checked: "2 hours = 120 minutes" is a conversion.
         slips += any(
-            a is not None and b is not None and _SIGN.search(side) and not is_close(a, b)
+            a is not None and b is not None and _OPERATOR.search(side) and not is_close(a, b)
             for side, (a, b) in zip(sides, pairwise(values), strict=False)
         )
         if name:
@@ -97,7 +98,7 @@ def redo_sums(reply: str) -> Sums:
             results.append(values[-1])
             if name:
                 named[name] = values[-1]
-    return Sums(slips, results)
+    return Arithmetic(slips, results)
 
 
 def is_close(a: float, b: float) -> bool:
@@ -121,21 +122,21 @@ def _value(side: str, named: Mapping[str, float]) -> float | None:
 
     side = re.sub(rf"({_NUMBER})%", r"(\1/100)", side.removesuffix("."))
     text = _TERM.sub(number, _UNIT.sub("", side)).strip()
-    if not _ONLY_A_SUM.fullmatch(text):
+    if not _EXPRESSION.fullmatch(text):
         return None
     try:
-        value = _work_out(ast.parse(text, mode="eval").body)
+        value = _evaluate(ast.parse(text, mode="eval").body)
     except (SyntaxError, ValueError, ArithmeticError):
         return None
     return value if math.isfinite(value) else None
 
 
-def _work_out(node: ast.expr) -> float:
+def _evaluate(node: ast.expr) -> float:
     match node:
         case ast.Constant(float(value)):
             return value
         case ast.UnaryOp(ast.USub(), operand):
-            return -_work_out(operand)
-        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-            return _OPERATORS[type(sign)](_work_out(left), _work_out(right))
-    raise ValueError("not a sum")
+            return -_evaluate(operand)
+        case ast.BinOp(left, symbol, right) if type(symbol) in _OPERATORS:
+            return _OPERATORS[type(symbol)](_evaluate(left), _evaluate(right))
+    raise ValueError("not an arithmetic expression")

@@ -1,56 +1,55 @@
-"""What a router knows of one model on one kind of question, and the decisions that follow from it."""
+"""The router of version 1, which chooses among one model's styles: its file and its policy."""
 
-import json
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple, Self, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from langgraph_metathinker.routing.signals import Sign
-from langgraph_metathinker.vocabulary import Kind, Record, check_version, explain
+from langgraph_metathinker.jobs import Routine, function_job
+from langgraph_metathinker.llm import Ladder
+from langgraph_metathinker.results import Attempt, answered
+from langgraph_metathinker.routing.linear import Cost, Line, Number, Vector
+from langgraph_metathinker.routing.policy import Policy, answer_numbers, next_style
+from langgraph_metathinker.routing.signals import Signal, read_signals
+from langgraph_metathinker.selection.base import Choice, TurnView
+from langgraph_metathinker.selection.selectors import Auto
+from langgraph_metathinker.selection.table import price
+from langgraph_metathinker.vocabulary import Kind, Record
 
-Number = Annotated[float, Field(strict=True, ge=-1e12, le=1e12)]
-Cost = Annotated[Number, Field(ge=0)]
-Vector = NDArray[np.float64]
 Support = Literal["winner", "agreed", "seconder", "rivals", "best_rival"]
+Method = Literal["utility", "softmax"]
 Name = TypeVar("Name", bound=str)
 
 
-class Line(Record):
-    """A linear function of the question's embedding. With no weights it is a constant."""
-
-    bias: Number
-    weights: tuple[Number, ...] = ()
-
-    def at(self, embedding: Vector) -> float:
-        return self.bias + (float(embedding @ self.weights) if self.weights else 0)
-
-
 class StyleProfile(Record):
+    """What was measured of one style on one kind of question."""
+
     mean_accuracy: Number
     accuracy: Line
     cost: Line
     """In priced tokens."""
     reliability: Number
-    """The log-odds that an answer is right, before the question and the reply's signs move them."""
-    signs: dict[Sign, Number]
+    """The log-odds that an answer is right, before the question and the reply's signals move them."""
+    signs: dict[Signal, Number]
+    """The weight of each signal."""
 
 
-class Step(Record):
-    """What comes of trying `style`, and going on from there, when the styles in `after` all disagree."""
+class FollowUp(Record):
+    """The effect of trying `style`, and any attempts after it, when the styles in `after` all disagree."""
 
     after: tuple[str, ...]
     style: str
     repairs: Number
-    """The share of wrong answers put right, less those that it spoils."""
+    """The share of wrong answers that it corrects, less the right ones that it spoils."""
     cost: Cost
 
 
 class Opinion(NamedTuple):
+    """One style's answer, with the log-odds that it is right."""
+
     style: str
     answer: int
     """Equal answers have the same number."""
@@ -64,11 +63,13 @@ class Forecast(NamedTuple):
 
 
 class Profile(Record):
+    """What was measured on one kind of question."""
+
     questions: int = Field(gt=0)
     styles: dict[str, StyleProfile] = Field(min_length=1)
     confidence_bias: Number
     confidence: dict[Support, Number]
-    steps: tuple[Step, ...]
+    steps: tuple[FollowUp, ...]
 
     def forecasts(self, embedding: Vector, price: float) -> list[Forecast]:
         """The styles, with the best expected utility first."""
@@ -79,12 +80,12 @@ class Profile(Record):
         return sorted(forecasts, key=lambda each: (price * each.cost - each.accuracy, each.cost))
 
     def opinion(
-        self, style: str, answer: int, signs: Mapping[Sign, float], expected: float | None
+        self, style: str, answer: int, signals: Mapping[Signal, float], expected: float | None
     ) -> Opinion:
         """`expected` is the accuracy that was forecast for this question, if one was."""
         known = self.styles[style]
         lift = 0 if expected is None else _log_odds(expected) - _log_odds(known.mean_accuracy)
-        return Opinion(style, answer, known.reliability + lift + _weighted(known.signs, signs))
+        return Opinion(style, answer, known.reliability + lift + _weighted(known.signs, signals))
 
     def chance(self, opinions: Sequence[Opinion]) -> float:
         """The probability that the winner of the vote is right."""
@@ -95,21 +96,15 @@ class Profile(Record):
         )
         return (1 + math.tanh(log_odds / 2)) / 2
 
-    def next_step(self, opinions: Sequence[Opinion], tried: Collection[str], price: float) -> Step | None:
-        return best_step(self.steps, opinions, tried, 1 - self.chance(opinions), price)
+    def follow_up(self, opinions: Sequence[Opinion], tried: Collection[str], price: float) -> FollowUp | None:
+        """The further attempt whose expected gain most exceeds its cost, if any does."""
+        doubt, standing = 1 - self.chance(opinions), {opinion.style for opinion in opinions}
 
+        def profit(step: FollowUp) -> float:
+            return doubt * step.repairs - price * step.cost
 
-def best_step(
-    steps: Iterable[Step], opinions: Sequence[Opinion], tried: Collection[str], doubt: float, price: float
-) -> Step | None:
-    """The attempt whose expected gain exceeds its cost by the most, if any does."""
-
-    def profit(step: Step) -> float:
-        return doubt * step.repairs - price * step.cost
-
-    standing = {opinion.style for opinion in opinions}
-    possible = (step for step in steps if set(step.after) == standing and step.style not in tried)
-    return max((step for step in possible if profit(step) > 0), key=profit, default=None)
+        possible = (step for step in self.steps if set(step.after) == standing and step.style not in tried)
+        return max((step for step in possible if profit(step) > 0), key=profit, default=None)
 
 
 def winner(opinions: Sequence[Opinion]) -> Opinion:
@@ -119,7 +114,7 @@ def winner(opinions: Sequence[Opinion]) -> Opinion:
 
 
 def support(opinions: Sequence[Opinion]) -> dict[Support, float]:
-    """How the other replies bear on the winner."""
+    """The inputs of the confidence model: which other replies back the winner, and which oppose it."""
     best = winner(opinions)
     seconders = [each.reliability for each in opinions if each.answer == best.answer and each is not best]
     rivals = [each.reliability for each in opinions if each.answer != best.answer]
@@ -133,7 +128,7 @@ def support(opinions: Sequence[Opinion]) -> dict[Support, float]:
 
 
 def _log_odds(accuracy: float) -> float:
-    """A straight line overshoots near 0 and 1, so it is not believed there."""
+    """The accuracy is clipped first, because a linear forecast overshoots near 0 and 1."""
     bounded = min(0.95, max(0.05, accuracy))
     return math.log(bounded / (1 - bounded))
 
@@ -142,12 +137,9 @@ def _weighted(weights: Mapping[Name, float], values: Mapping[Name, float]) -> fl
     return sum(weight * values[name] for name, weight in weights.items())
 
 
-VERSION = 1
-Method = Literal["utility", "softmax"]
-_REFIT = "Make it again with `metathinker fit`."
+class StyleRouterFile(Record):
+    """A router of version 1."""
 
-
-class RouterFile(Record):
     version: Literal[1]
     method: Method
     encoder: str = Field(min_length=1)
@@ -184,29 +176,81 @@ class RouterFile(Record):
         return self
 
 
-def read_router(path: Path) -> RouterFile:
-    try:
-        stored = json.loads(path.read_bytes())
-    except OSError as error:
-        raise ValueError(f"The router {path} cannot be read: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"The router {path} is not whole JSON ({error}). {_REFIT}") from None
-    version = stored.get("version") if isinstance(stored, dict) else None
-    if version is None:
-        raise ValueError(f"{path} is not a router: it has no `version`. Make one with `metathinker fit`.")
-    check_version(f"The router {path}", version, VERSION)
-    try:
-        return RouterFile.model_validate(stored)
-    except ValidationError as error:
-        raise ValueError(f"The router {path} is damaged ({explain(error):.400}). {_REFIT}") from None
+class StyleRouterPolicy(Policy):
+    """Chooses among one model's styles. A kind that the file has no data for gets the default policy."""
+
+    def __init__(
+        self,
+        file: StyleRouterFile,
+        embed: Callable[[str], Vector],
+        cost_weight: float,
+        ladder: Ladder | None = None,
+    ) -> None:
+        super().__init__(Auto(), ladder)
+        self.file, self.embed, self.cost_weight = file, embed, cost_weight
+
+    def first_attempt(self, view: TurnView) -> Routine[Choice]:
+        kind = view.likely_kind
+        if not (view.guess.sure and self._profile(view, kind)):
+            fallback = yield from super().first_attempt(view)
+            if wants_prose(view) or not self._profile(view, kind := fallback.kind):
+                return fallback
+        embedding = yield function_job(partial(self.embed, view.problem.text))
+        ranked = self.file.ranked(kind, embedding, price(self.cost_weight))
+        best = ranked[0]
+        return Choice(
+            view.styles[best.style],
+            kind,
+            f"The router chose {best.style}: on {kind} like this it expects {best.accuracy:.0%} right "
+            f"for {best.cost:.0f} priced tokens.",
+            memo=[[forecast.style, forecast.accuracy] for forecast in ranked],
+            as_written=True,
+        )
+
+    def follow_up(self, view: TurnView) -> Choice | None:
+        kind, tried = view.likely_kind, {attempt["style"] for attempt in view.attempts}
+        profile = self._profile(view, kind)
+        if profile and (opinions := _opinions(profile, view)):
+            step = profile.follow_up(opinions, tried, price(self.cost_weight, "high"))
+            if step is None:
+                return None
+            chance = profile.chance(opinions)
+            why = f"The best answer so far is {chance:.0%} likely, so {step.style} is worth its cost."
+            return Choice(view.styles[step.style], kind, why, as_written=True)
+        if profile and (untried := [name for name in _expected(view) if name not in tried]):
+            return replace(next_style(view, view.styles[untried[0]]), as_written=True)
+        return super().follow_up(view)
+
+    def vote(self, view: TurnView) -> tuple[Attempt, float | None]:
+        profile = self._profile(view, view.likely_kind)
+        if not (profile and (opinions := _opinions(profile, view))):
+            return super().vote(view)
+        return answered(view.attempts)[opinions.index(winner(opinions))], round(profile.chance(opinions), 4)
+
+    def _profile(self, view: TurnView, kind: Kind) -> Profile | None:
+        """A puzzle that code can check is searched, whatever was measured."""
+        return None if view.recognised or view.may_be_open or kind == "open" else self.file.kinds.get(kind)
 
 
-def write_router(router: RouterFile, path: Path) -> None:
-    """A reader never sees half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        partial.write_text(router.model_dump_json() + "\n", encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def wants_prose(view: TurnView) -> bool:
+    """Whether a terse style could fail the person who asks, however well it did on closed questions."""
+    return view.likely_kind == "open" or view.may_be_open or (not view.guess.sure and view.needs_prose)
+
+
+def _expected(view: TurnView) -> dict[str, float]:
+    """Each style's forecast accuracy, best buy first. Empty if the request named its style."""
+    return dict(view.memo or ())
+
+
+def _opinions(profile: Profile, view: TurnView) -> list[Opinion]:
+    """The answers that stand, or none if one of them is from a style that was not measured."""
+    standing = answered(view.attempts)
+    if any(attempt["style"] not in profile.styles for attempt in standing):
+        return []
+    answers, expected = [attempt["answer"] or "" for attempt in standing], _expected(view)
+    return [
+        profile.opinion(
+            each["style"], number, read_signals(each["text"], answer), expected.get(each["style"])
+        )
+        for each, answer, number in zip(standing, answers, answer_numbers(answers), strict=True)
+    ]

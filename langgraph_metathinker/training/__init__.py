@@ -1,1 +1,1 @@
-"""Learn a selector from collected replies."""
+"""Learn a router or a selector from collected replies. Start at `fit.py`."""

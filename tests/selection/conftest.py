@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
-from langgraph_metathinker.routing.style_router import write_router
+from langgraph_metathinker.routing.router import write_router
 from langgraph_metathinker.training.cases import make_cases
-from langgraph_metathinker.training.router import fit_router
+from langgraph_metathinker.training.style_router import fit_style_router
 from tests.selection.replies import collected, sums
 
 
@@ -25,8 +25,8 @@ def fitted(encoder, tmp_path_factory):
 
     def fitted(rows, **settings):
         folder = tmp_path_factory.mktemp("router")
-        cases = make_cases(collected(folder, rows), encoder.embed)
-        write_router(fit_router(cases, DEFAULT_ENCODER, **settings), folder / "router.json")
+        cases = make_cases(collected(folder, rows), lambda problem: encoder.embed(problem.text))
+        write_router(fit_style_router(cases, DEFAULT_ENCODER, **settings), folder / "router.json")
         return folder / "router.json"
 
     return fitted

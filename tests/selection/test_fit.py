@@ -7,11 +7,11 @@ from typer.testing import CliRunner
 from langgraph_metathinker import Router
 from langgraph_metathinker.cli import app
 from langgraph_metathinker.evaluation.collected import read_collected
-from langgraph_metathinker.evaluation.policies import Policy
+from langgraph_metathinker.evaluation.policies import PolicySpec
 from langgraph_metathinker.evaluation.replay import replay
-from langgraph_metathinker.routing.style_router import read_router
+from langgraph_metathinker.routing.router import read_router
 from langgraph_metathinker.training.cases import make_cases
-from langgraph_metathinker.training.router import fit_router
+from langgraph_metathinker.training.style_router import fit_style_router
 from langgraph_metathinker.training.validation import covers, folds, play
 from tests.selection.replies import DISTANCE, MONEY, collected, sums, write
 from tests.shared import DATA, needs_data, read_rows
@@ -30,7 +30,7 @@ def fit(encoder, tmp_path):
 
 def noise(seed=0):
     chance = np.random.default_rng(seed)
-    return lambda text: chance.normal(size=8)
+    return lambda problem: chance.normal(size=8)
 
 
 def test_it_prints_the_router_beside_the_best_fixed_style_and_warns_if_it_is_no_better(fit):
@@ -108,7 +108,7 @@ def test_an_input_is_never_overwritten(fit, tmp_path):
 
 def test_an_embedding_that_predicts_nothing_leaves_the_kinds_means(tmp_path):
     cases = make_cases(collected(tmp_path, sums(200, MIXED)), noise())
-    for name, style in fit_router(cases, "noise").kinds["arithmetic"].styles.items():
+    for name, style in fit_style_router(cases, "noise").kinds["arithmetic"].styles.items():
         assert style.accuracy.weights == ()
         assert style.accuracy.bias == pytest.approx(MIXED[name], abs=0.08)
 
@@ -128,8 +128,10 @@ def test_what_fit_reports_is_what_the_graph_does(fit, encoder, tmp_path, effort)
     assert fit([row for file in files for row in read_rows(file)[:60]]).exit_code == 0
     path = tmp_path / "router.json"
     router, rows = read_router(path), [row for file in files for row in read_collected(file)[60:90]]
-    cases = [case for case in make_cases(rows, encoder.embed) if covers(router, case)]
-    results = replay([case.row for case in cases], Policy("router", path, effort))
+    cases = [
+        case for case in make_cases(rows, lambda problem: encoder.embed(problem.text)) if covers(router, case)
+    ]
+    results = replay([case.row for case in cases], PolicySpec("router", path, effort))
     assert len(results) > 50
     for case, result in zip(cases, results, strict=True):
         played, reasoning = play(router, case, effort), result["reasoning"]

@@ -1,4 +1,7 @@
-"""Collected replies in; the selector's prompts, each with the reply it should give, out."""
+"""Turn collected replies into training examples: the selector's prompt, and the reply it should give.
+
+The prompt lists the styles on offer, so training and loading must agree on them and on their order.
+"""
 
 import json
 import random
@@ -10,10 +13,10 @@ from pathlib import Path
 
 from langchain_core.messages import AIMessage, convert_to_openai_messages
 
-from langgraph_metathinker.evaluation.collected import Collected
+from langgraph_metathinker.evaluation.collected import Collected, recorded_styles
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.selection.prompted import selection_prompt, selection_reply
-from langgraph_metathinker.styles import Style
+from langgraph_metathinker.styles import BUILT_IN, Style
 
 _RATIONALE = "The shortest style likely to solve this {kind} question is {style}."
 
@@ -22,7 +25,7 @@ _RATIONALE = "The shortest style likely to solve this {kind} question is {style}
 class Example:
     label: str
     messages: list[dict[str, str]]
-    """The prompt, and last the reply to learn."""
+    """The prompt's messages, followed by the reply to learn."""
 
 
 def label_of(row: Collected, styles: Mapping[str, Style]) -> str | None:
@@ -64,3 +67,25 @@ def sample(examples: Sequence[Example], *, limit: int | None, balanced: bool, se
 def write_examples(examples: Sequence[Example], path: Path) -> None:
     with path.open("x", encoding="utf-8") as file:
         file.writelines(json.dumps({"messages": example.messages}) + "\n" for example in examples)
+
+
+def recorded_offer(rows: Sequence[Collected], own: Sequence[Style] = ()) -> dict[str, Style]:
+    """The styles that every row has. One in `own` replaces a built-in one of the same name."""
+    known = BUILT_IN | {style.name: style for style in own}
+    names = recorded_styles(rows)
+    if missing := [name for name in names if name not in known]:
+        raise ValueError(
+            f"The prompt describes every recorded style, and these are not built in: {', '.join(missing)}. "
+            "Give the file that defines them with --styles."
+        )
+    return {name: known[name] for name in names}
+
+
+def loading_code(selector_model: str, styles: Mapping[str, Style]) -> str:
+    """The call that gives `selector_model` the prompt it was trained on."""
+    listed = ", ".join(
+        repr(name) if style == BUILT_IN.get(name) else f"Style(**{style.definition()!r})"
+        for name, style in styles.items()
+    )
+    selector = f"Prompted(model={selector_model!r}, synthesize=False)"
+    return f"create_metathinker(model, styles=[{listed}], selector={selector})"

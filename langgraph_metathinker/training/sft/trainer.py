@@ -41,7 +41,7 @@ def build_trainer(examples: Sequence[Example], recipe: Recipe, scratch: str) -> 
     # Otherwise TRL reports every run to Hugging Face.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     on_cpu = not torch.accelerator.is_available()
-    # A batch is added up in parts. A CPU gains no speed from larger ones, and would pay for their padding.
+    # Gradients accumulate over micro-batches. On a CPU, larger ones are no faster and add padding.
     at_once = 1 if on_cpu else math.gcd(recipe.batch_size, EXAMPLES_AT_ONCE_ON_A_GPU)
     config = SFTConfig(
         output_dir=scratch,
@@ -61,7 +61,7 @@ def build_trainer(examples: Sequence[Example], recipe: Recipe, scratch: str) -> 
         save_strategy="no",
         report_to="none",
     )
-    # Split here, because the prompt has replies of its own, which must carry no loss.
+    # The prompt holds example replies. Splitting off the last message keeps them out of the loss.
     rows = [{"prompt": each.messages[:-1], "completion": each.messages[-1:]} for each in examples]
     lora = LoraConfig(
         r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear", task_type="CAUSAL_LM"

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from langgraph_metathinker.routing.signals import read_signs, redo_sums
+from langgraph_metathinker.routing.signals import check_arithmetic, read_signals
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from langgraph_metathinker.routing.signals import read_signs, redo_sums
     ],
 )
 def test_slips_are_counted(reply, slips):
-    assert redo_sums(reply).slips == slips
+    assert check_arithmetic(reply).slips == slips
 
 
 @pytest.mark.parametrize(
@@ -42,11 +42,11 @@ def test_slips_are_counted(reply, slips):
     ids=lambda side: side[:12],
 )
 def test_what_is_not_a_plain_sum_is_passed_over(side):
-    assert redo_sums(f"x = {side}").results == []
+    assert check_arithmetic(f"x = {side}").results == []
 
 
 def test_runaway_numbers_stay_finite():
-    results = redo_sums("x = 99\n" + "x = x * x * x\n" * 50).results
+    results = check_arithmetic("x = 99\n" + "x = x * x * x\n" * 50).results
     assert len(results) > 2
     assert all(map(math.isfinite, results))
 
@@ -63,4 +63,4 @@ def test_runaway_numbers_stay_finite():
     ],
 )
 def test_signs_are_read(reply, answer, raised):
-    assert {name for name, value in read_signs(reply, answer).items() if value is True} == raised
+    assert {name for name, value in read_signals(reply, answer).items() if value is True} == raised
