@@ -16,7 +16,7 @@ from statistics import mode
 from langgraph_metathinker import Prompted
 from langgraph_metathinker.evaluation.collected import Collected, read_collected, recorded_styles
 from langgraph_metathinker.evaluation.files import json_lines
-from langgraph_metathinker.evaluation.policies import Policy
+from langgraph_metathinker.evaluation.policies import PolicySpec
 from langgraph_metathinker.evaluation.replay import Player, baseline, replay
 from langgraph_metathinker.evaluation.results import Result
 from langgraph_metathinker.evaluation.statistics import Estimate, paired_difference, proportion
@@ -52,7 +52,7 @@ def train_and_replay(name: str, training: list[Path], rows: list[Collected], fol
     results = [json.loads(line) for line in kept.read_text().splitlines()]
     if to_do := rows[len(results) :]:
         selector = Prompted(model=f"local:{model}", synthesize=False)
-        player = Player(Policy(name, selector, "low"), recorded_styles(rows))
+        player = Player(PolicySpec(name, selector, "low"), recorded_styles(rows))
         with kept.open("a") as file:
             for row in to_do:
                 results.append(player.play(row))
@@ -77,8 +77,8 @@ def report_labels(training: list[Collected], rows: list[Collected], runs: dict[s
 
 
 def report_replay(rows: list[Collected], runs: dict[str, list[Result]]) -> None:
-    cod, sot = (replay(rows, Policy(name, style=name)) for name in ("cod", "sot"))
-    auto = replay(rows, Policy("auto", effort="low"))
+    cod, sot = (replay(rows, PolicySpec(name, style=name)) for name in ("cod", "sot"))
+    auto = replay(rows, PolicySpec("auto", effort="low"))
     print(f"\nAll {len(rows)} held-out questions\n")
     print_header("Policy", "Accuracy %", "Against sot", "Input", "Output", "Priced tokens", "Calls")
     for results in [[baseline(row) for row in rows], cod, sot, auto, *runs.values()]:

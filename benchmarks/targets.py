@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_row, read_styles
 from langgraph_metathinker.evaluation.collected import Collected, recorded_styles
 from langgraph_metathinker.evaluation.journal import Journal
-from langgraph_metathinker.evaluation.policies import Policy
+from langgraph_metathinker.evaluation.policies import PolicySpec
 from langgraph_metathinker.evaluation.replay import Player, baseline, replay
 from langgraph_metathinker.evaluation.results import BASELINE, ORACLE, Result
 from langgraph_metathinker.evaluation.summary import Summary, summarize
@@ -69,17 +69,19 @@ def main() -> None:
 
 
 def _fixed(rows: Sequence[Collected]) -> Run:
-    return {style: replay(rows, Policy(style, effort="low", style=style)) for style in recorded_styles(rows)}
+    return {
+        style: replay(rows, PolicySpec(style, effort="low", style=style)) for style in recorded_styles(rows)
+    }
 
 
 def _unlearned(rows: Sequence[Collected]) -> Run:
-    oracle = Player(Policy(ORACLE, effort="low"), recorded_styles(rows))
+    oracle = Player(PolicySpec(ORACLE, effort="low"), recorded_styles(rows))
     return {
         BASELINE: [baseline(row) for row in rows],
         **_fixed(rows),
         ORACLE: [oracle.play(row, row.label()) for row in rows],
-        "auto": replay(rows, Policy("auto")),
-        "auto@high": replay(rows, Policy("auto@high", effort="high")),
+        "auto": replay(rows, PolicySpec("auto")),
+        "auto@high": replay(rows, PolicySpec("auto@high", effort="high")),
     }
 
 
@@ -92,7 +94,9 @@ def _learned(rows: Sequence[Collected], variants: Sequence[Variant], method: Met
         ):
             write_router(fit_style_router(train, DEFAULT_ENCODER, method), path)
             for name, effort, weight in variants:
-                run[name] += replay([case.row for case in test], Policy(name, Router(path, weight), effort))
+                run[name] += replay(
+                    [case.row for case in test], PolicySpec(name, Router(path, weight), effort)
+                )
     place = {row.question.id: index for index, row in enumerate(rows)}
     return {name: sorted(results, key=lambda each: place[each["id"]]) for name, results in run.items()}
 

@@ -96,6 +96,10 @@ def usage_metadata(usage: Usage) -> "UsageMetadata":
     }
 
 
+OUTPUT_PRICE = 4
+"""Providers charge about this many times as much for output as for input."""
+
+
 def priced_tokens(input_tokens: float, output_tokens: float) -> float:
-    """A stand-in for cost where prices are unknown: providers charge about four times as much for output."""
-    return input_tokens + 4 * output_tokens
+    """A stand-in for cost where prices are unknown."""
+    return input_tokens + OUTPUT_PRICE * output_tokens

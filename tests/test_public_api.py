@@ -25,7 +25,7 @@ SIGNATURES = {
     "Move": "text state answer dead_end",
     "Game24": "finish",
     "create_reasoning_tool": "graph * name description",
-    "MetaThinkerMiddleware": "* styles selector",
+    "MetaThinkerMiddleware": "* candidates styles selector",
     "Domain.recognize": "self question",
     "Domain.check": "self start answer",
     "Domain.play": "self state line",
@@ -34,16 +34,20 @@ SIGNATURES = {
     "Domain.solve": "self start seconds",
 }
 BUDGET = "--max-tokens --max-calls --max-seconds"
-MEASURE = f"--model --styles --limit --seed --concurrency {BUDGET} --max-output-tokens --max-total-tokens"
+MEASURE = (
+    f"--model --price --styles --limit --seed --concurrency {BUDGET} --max-output-tokens --max-total-tokens "
+    "--max-total-cost --judge --checker --field"
+)
 FLAGS = {
-    "ask": f"--model --style --effort --selector --styles {BUDGET} --json",
+    "ask": f"--model --price --style --effort --selector --styles {BUDGET} --max-cost --json",
+    "tune": f"--out --max-cost --max-loss --style --encoder --yes {MEASURE} --json",
     "verify": "--target --json",
     "styles": "--styles --json",
-    "serve": f"--model --host --port --effort --selector --styles {BUDGET}",
+    "serve": f"--model --price --host --port --effort --selector --styles {BUDGET} --max-cost",
     "eval": f"--policy --replay --effort {MEASURE} --out --json",
     "collect": f"--style --lambda {MEASURE} --out --json",
     "report": "--out --plot --json",
-    "fit": "--out --method --cost-weight --style --encoder --json",
+    "fit": "--out --max-cost --max-loss --candidate --method --cost-weight --style --encoder --json",
     "sft": "--out --export-only --rationale --balanced --limit --styles --base --lora --learning-rate "
     "--batch-size --epochs --max-grad-norm --bf16 --seed --json",
 }
@@ -72,6 +76,7 @@ def test_the_signatures(name):
     "name",
     [
         "integrations.langserve:add_metathinker_routes",
+        "integrations.openai:add_openai_routes",
         "integrations.langsmith:correctness",
         "integrations.langsmith:tokens",
         "models:LocalChatModel",

@@ -22,7 +22,9 @@ REPLIES = Path(__file__).with_name("replies.jsonl")
 
 
 def read_rows(path):
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()] if path.exists() else []
+    return (
+        [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()] if path.exists() else []
+    )
 
 
 def labelled_questions(file):

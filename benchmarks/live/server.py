@@ -151,7 +151,9 @@ def generate(model, waiting):
     batch = []
     while True:
         joining = 0
-        while not batch or (len(batch) < MAX_BATCH and joining < MAX_PROMPT_TOKENS_A_STEP and waiting.qsize()):
+        while not batch or (
+            len(batch) < MAX_BATCH and joining < MAX_PROMPT_TOKENS_A_STEP and waiting.qsize()
+        ):
             batch.append(model.start(waiting.get()))
             joining += len(batch[-1].unread)
         last = torch.stack([hidden[-1] for hidden in model.read(batch)])

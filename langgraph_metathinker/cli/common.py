@@ -56,16 +56,6 @@ PriceOption = Annotated[
     ),
 ]
 MaxCostOption = Annotated[float | None, typer.Option(help="Most dollars for a question.")]
-
-ModelOption = Annotated[
-    str | None,
-    typer.Option(
-        "--model",
-        "-m",
-        help='"provider:name" or "local:<hub id or folder>". '
-        "Default: METATHINKER_MODEL, else a provider whose key is set, else a small local model.",
-    ),
-]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 StylesOption = Annotated[Path | None, typer.Option("--styles", help="A TOML file of your own styles.")]
 SelectorOption = Annotated[str, typer.Option(help="auto, prompted, or a router's file.")]

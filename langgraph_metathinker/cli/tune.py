@@ -80,7 +80,8 @@ def tune(
         float | None,
         typer.Option(
             help="Instead, find the most accurate router whose mean cost for one request is at most this, in "
-            "dollars (priced tokens if no model has a price). It does not limit this run: --max-total-cost does.",
+            "dollars (priced tokens if no model has a price). "
+            "It does not limit this run: --max-total-cost does.",
             rich_help_panel=_TARGET,
         ),
     ] = None,
@@ -111,11 +112,11 @@ def tune(
     decimal: DecimalOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find what to deploy for your requests, and what it saves. They need no answers. Run it again to resume."""
+    """Find what to deploy for your requests, and what it saves. They need no answers. Repeat to resume."""
     with faults_in_one_line():
         from langgraph_metathinker.evaluation.collect import AUTO, Collection, grades
         from langgraph_metathinker.evaluation.policies import Conditions
-        from langgraph_metathinker.routing.files import write_router
+        from langgraph_metathinker.routing.router import write_router
         from langgraph_metathinker.training import tuning
         from langgraph_metathinker.training.fit import Target, fit, prepare_encoder
 

@@ -113,7 +113,8 @@ class Collection:
         return [] if Journal(path, "collect", self.settings).is_empty else read_collected(path)
 
     async def _ask(self, live: LiveRun, dataset: str, question: Question) -> Row:
-        line, row, reference = line_name(dataset, question.id), {}, None
+        line, reference = line_name(dataset, question.id), None
+        row: Row = {}
         ask = partial(live.ask, line, question=question, confidence=bool(self.conditions.candidates))
         twice = (dataset, question.id) in self.repeated
         if self.conditions.needs_reference(question):

@@ -39,7 +39,7 @@ class Experiment:
     """The measurements of one run file. A subclass says how they are made."""
 
     def __init__(self, settings: Row, policies: Sequence[PolicySpec], planned: Mapping[str, int]) -> None:
-        self.settings = settings | {
+        self.settings: Row = settings | {
             "policies": {policy.name: policy.effort for policy in policies},
             "routers": {policy.name: policy.router_digest for policy in policies if policy.router_digest},
         }

@@ -94,7 +94,7 @@ class LiveRun:
         reply = FinalReply.of(reasoning)
         if not reply.text:
             raise NoReference
-        answer = reply.answer and (reply.answer.value if question.choices else reply.answer.stated)
+        answer = (reply.answer.value if question.choices else reply.answer.stated) if reply.answer else None
         return Reference(
             candidate=self._conditions.models[-1],
             text=reply.text,

@@ -195,6 +195,3 @@ class Conditions:
             },
             **{name: value for name, value in newer.items() if value},
         }
-
-
-Policy = PolicySpec  # the old name, until its importers have switched

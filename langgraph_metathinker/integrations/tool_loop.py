@@ -47,7 +47,7 @@ def choose(
         caller: Lets a selector ask a model.
         cheapest: With no evidence for any candidate, take the first and not the last.
     """
-    last = next(reversed(policy.rungs), None)
+    last = next(reversed(list(policy.rungs)), None)
     try:
         problem = read_problem(messages[: turn_start(messages)])
     except ValueError as error:  # an agent may run on input that is no question

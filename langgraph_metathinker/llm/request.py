@@ -119,7 +119,7 @@ class Request(BaseCallbackHandler):
         generations = [generation for each in response.generations for generation in each]
         self._is_empty = not generations
         if generations and (counts := self._running_count()):
-            generations[0].message.usage_metadata = counts  # type: ignore[union-attr]
+            generations[0].message.usage_metadata = counts  # type: ignore[attr-defined]
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
         hide_keys(error, self._provider.model)

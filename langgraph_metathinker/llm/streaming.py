@@ -101,7 +101,7 @@ class StreamFilter:
         self._text_block: int | None = None
 
     def on_llm_new_token(self, token: Any, chunk: Any = None, **kwargs: Any) -> Iterator[_Event]:
-        message = chunk.message if isinstance(chunk, ChatGenerationChunk) else AIMessageChunk(token)
+        message = chunk.message if isinstance(chunk, ChatGenerationChunk) else AIMessageChunk(content=token)
         self._got_chunks = True
         blocks = [message.content] if isinstance(message.content, str) else message.content
         text = self.text.add("".join(self._text_of(block) for block in blocks))
@@ -118,11 +118,11 @@ class StreamFilter:
             shown = self._read(message).shown
             rest = self.text.finish(shown)
             if self._got_chunks:
-                totals = {
+                totals: dict[str, Any] = {
                     "usage_metadata": message.usage_metadata,
                     "response_metadata": message.response_metadata,
                 }
-                yield _token(AIMessageChunk(rest, id=message.id, chunk_position="last", **totals))
+                yield _token(AIMessageChunk(content=rest, id=message.id, chunk_position="last", **totals))
             if not message.tool_calls:  # a model that does not stream has its whole message sent here
                 generation = ChatGeneration(message=message.model_copy(update={"content": shown}))
                 response = response.model_copy(update={"generations": [[generation]]})

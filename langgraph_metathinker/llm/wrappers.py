@@ -104,8 +104,3 @@ def model_name(model: Any) -> str:
 def _with_each(model: RunnableWithFallbacks[Any, Any], replace: Callable[[Any], Any]) -> Any:
     first, *rest = map(replace, model.runnables)
     return model.model_copy(update={"runnable": first, "fallbacks": rest})
-
-
-def with_innermost(model: Any, replace: Callable[[Any], Any]) -> Any:
-    """A copy of the wrappers, with each model inside them replaced."""
-    return rewrapped(model, lambda inner, bound: with_arguments(replace(inner), bound))

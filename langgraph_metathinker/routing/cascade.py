@@ -216,7 +216,7 @@ def reply_signals(text: str, answer: str, confidence: float | None, output_token
         # Models crowd their estimates just under 100, and this spreads those out.
         "certainty": -math.log(1.03 - stated),
         "output_tokens": math.log1p(output_tokens),
-        **{str(name): float(value) for name, value in read_signals(text.strip(), answer).items()},
+        **read_signals(text.strip(), answer),
     }
 
 

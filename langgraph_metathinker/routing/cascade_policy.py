@@ -71,8 +71,8 @@ class CascadePolicy(Policy):
         # With no evidence on such a request, the router makes one attempt and does not cap it.
         is_single = view.recognised or (is_new and (view.guess.sure or view.needs_prose))
         question = yield function_job(partial(self.describe, view.problem))
-        memo = {"forecasts": self.file.forecasts(question), "single": is_single, "arms": []}
-        view = replace(view, memo=memo)
+        forecasts = self.file.forecasts(question)
+        view = replace(view, memo={"forecasts": forecasts, "single": is_single, "arms": []})
         cascade = self._cascade(view)
         if stage := cascade.stage([]):
             is_open = np.array([view.likely_kind == "open"])
@@ -80,8 +80,10 @@ class CascadePolicy(Policy):
             name, _, _ = self._best_move(view, stage, features)
         else:
             name = self._best_by_forecast(view, list(cascade.caps))
-        accuracy, _ = memo["forecasts"][name]
-        why = f"The router starts with {name}, which it expects to get {accuracy:.0%} of such questions right."
+        accuracy, _ = forecasts[name]
+        why = (
+            f"The router starts with {name}, which it expects to get {accuracy:.0%} of such questions right."
+        )
         return self._choice(view, name, why)
 
     def enough(self, view: TurnView) -> str | None:
@@ -166,7 +168,7 @@ class CascadePolicy(Policy):
         return [name for name in names if name not in tried and self.matches[name].candidate not in failed]
 
     def _best_by_forecast(self, view: TurnView, names: Sequence[str]) -> str:
-        return names[utilities([_forecast(view, name) for name in names], self._price(view)).argmax()]
+        return names[int(utilities([_forecast(view, name) for name in names], self._price(view)).argmax())]
 
     def _best_move(self, view: TurnView, stage: Stage, features: Vector) -> tuple[str, float, float]:
         """The arm whose expected gain is highest for its cost, with that gain and cost."""
@@ -205,7 +207,7 @@ class CascadePolicy(Policy):
         )
 
     def _attempts_by_arm(self, view: TurnView) -> dict[str, Attempt]:
-        """The attempts that the router knows. One that the request named is found by its candidate and style."""
+        """The attempts that the router knows. One that the request named is found by candidate and style."""
         made = [attempt for attempt in view.attempts if attempt["style"] != SOLVER]
         if _is_routed(view):
             return dict(zip(view.memo["arms"], made, strict=False))

@@ -24,8 +24,8 @@ class Line(Record):
 
     def over(self, features: Vector) -> Vector:
         """The value for many lists of features at once. The last axis is the features."""
-        return self.bias + features @ np.array(self.weights)
+        return np.asarray(self.bias + features @ np.array(self.weights))
 
 
 def sigmoid(log_odds: Vector) -> Vector:
-    return (1 + np.tanh(log_odds / 2)) / 2
+    return np.asarray((1 + np.tanh(log_odds / 2)) / 2)

@@ -17,7 +17,7 @@ _WRITTEN_NUMBER = re.compile(r"\d{1,15}(?:,\d{3}){0,5}(?:\.\d{1,15})?")
 _HEDGE = re.compile(r"\b(?:however|but|wait|assum\w+|approx\w*|round\w*|might|seems?|unclear)\b|≈", re.I)
 
 
-def read_signals(reply: str, answer: str) -> dict[Signal, float]:
+def read_signals(reply: str, answer: str) -> dict[str, float]:
     """The value of each signal. docs/routers.md says what they mean."""
     reply = reply[-_MAX_CHARACTERS:]
     arithmetic = check_arithmetic(reply)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -21,7 +21,6 @@ from langgraph_metathinker.vocabulary import Kind, Record
 
 Support = Literal["winner", "agreed", "seconder", "rivals", "best_rival"]
 Method = Literal["utility", "softmax"]
-Name = TypeVar("Name", bound=str)
 
 
 class StyleProfile(Record):
@@ -80,7 +79,7 @@ class Profile(Record):
         return sorted(forecasts, key=lambda each: (price * each.cost - each.accuracy, each.cost))
 
     def opinion(
-        self, style: str, answer: int, signals: Mapping[Signal, float], expected: float | None
+        self, style: str, answer: int, signals: Mapping[str, float], expected: float | None
     ) -> Opinion:
         """`expected` is the accuracy that was forecast for this question, if one was."""
         known = self.styles[style]
@@ -133,7 +132,7 @@ def _log_odds(accuracy: float) -> float:
     return math.log(bounded / (1 - bounded))
 
 
-def _weighted(weights: Mapping[Name, float], values: Mapping[Name, float]) -> float:
+def _weighted(weights: Mapping[Any, float], values: Mapping[Any, float]) -> float:
     return sum(weight * values[name] for name, weight in weights.items())
 
 

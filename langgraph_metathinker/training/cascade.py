@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langgraph_metathinker.budget import priced_tokens
+from langgraph_metathinker.budget import OUTPUT_PRICE
 from langgraph_metathinker.routing.cascade import (
     Cascade,
     Evidence,
@@ -195,14 +195,12 @@ class CascadeFitter:
         fitted = self.arms[capped.name]
         whole = fitted.evidence.output_tokens
         tokens = np.minimum(whole, capped.cap or np.inf)
-        share = priced_tokens(fitted.input_tokens, tokens) / np.maximum(
-            priced_tokens(fitted.input_tokens, whole), 1
-        )
+        read = fitted.input_tokens
+        share = (read + OUTPUT_PRICE * tokens) / np.maximum(read + OUTPUT_PRICE * whole, 1)
         added = np.zeros((len(whole), 3))
         added[:, _COST] = fitted.cost * share
-        return fitted.evidence._replace(
-            stands=fitted.evidence.stands & (tokens == whole), output_tokens=tokens
-        ), added
+        stands = fitted.evidence.stands & (tokens == whole)
+        return fitted.evidence._replace(stands=stands, output_tokens=tokens), added
 
     def _fit_vote(self, tried: Lineup) -> _Vote:
         count = len(self._questions)
@@ -228,4 +226,4 @@ class CascadeFitter:
         credit = np.min([self.arms[name].credit for name, _ in tried], axis=0)
         right = correct[vote.winner, self._questions]
         results = np.stack([credit * (vote.chance + right) / 2, credit * right, np.zeros(count)], axis=1)
-        return _Vote(weights, vote, recorded, stands.any(axis=0), results)
+        return _Vote(weights, vote, recorded, np.asarray(stands.any(axis=0)), results)

@@ -132,9 +132,9 @@ def _best_single(singles: Sequence[Figures], target: Target, unit: Unit, token_c
         return most_accurate(affordable)
     cheapest = min(singles, key=lambda each: each["cost"])
     raise ValueError(
-        f"A mean cost of {written_cost(target.max_cost, unit)} a question cannot be met. The cheapest choice, "
-        f"{cheapest['policy']}, costs {written_cost(cheapest['cost'], unit)} and gets {cheapest['accuracy']:.1%} "
-        f"right: give --max-cost {cheapest['cost'] * 1.005:.3g} or more."
+        f"A mean cost of {written_cost(target.max_cost, unit)} a question cannot be met. "
+        f"The cheapest choice, {cheapest['policy']}, costs {written_cost(cheapest['cost'], unit)} and gets "
+        f"{cheapest['accuracy']:.1%} right: give --max-cost {cheapest['cost'] * 1.005:.3g} or more."
     )
 
 

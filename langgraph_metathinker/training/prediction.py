@@ -94,7 +94,8 @@ class Prediction:
         if list(self.shares) == [best["policy"]]:
             return against_best
         mix = " and ".join(f"{part:.0%} {name}" for name, part in self.shares.items())
-        return f"{against_best} Against the best fixed mix at its cost ({mix}), it {_in_words(self.gain_over_mix)}."
+        against_mix = f"Against the best fixed mix at its cost ({mix}), it {_in_words(self.gain_over_mix)}."
+        return f"{against_best} {against_mix}"
 
     def paired(self, shares: Shares) -> list[tuple[float, float]]:
         """The router's score and a mix's, on each question that has both."""

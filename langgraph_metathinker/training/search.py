@@ -74,17 +74,13 @@ def fit_cascade_file(
     unit = token_dollars(cases)
     fitter = CascadeFitter(fit_arms(cases, unit), np.array([case.row.kind == "open" for case in cases]))
     search = _Search(fitter, target, unit)
-    if only in fitter.arms:
-        lineup, weight = (
-            (Capped(only),),
-            search.weights[0] if target.cost_weight is None else target.cost_weight,
-        )
+    if only and only in fitter.arms:
+        lineup = (Capped(only),)
+        weight = search.weights[0] if target.cost_weight is None else target.cost_weight
         cascade, single = fitter.cascade(lineup, weight), fitter.single(lineup, weight)
     else:
-        cascade, single = (
-            search.run(fitter.cascade, with_caps=True),
-            search.run(fitter.single, with_caps=False),
-        )
+        cascade = search.run(fitter.cascade, with_caps=True)
+        single = search.run(fitter.single, with_caps=False)
     return CascadeFile(
         version=2,
         encoder=encoder,
@@ -100,7 +96,7 @@ def fit_cascade_file(
 
 
 class _Search:
-    """A higher cost weight gives a cheaper cascade, so the weight that meets a target is found by bisection."""
+    """A higher cost weight gives a cheaper cascade, so bisection finds the weight that meets a target."""
 
     def __init__(self, fitter: CascadeFitter, target: Target, unit: float) -> None:
         self._fitter, self._target, self._unit = fitter, target, unit
@@ -114,7 +110,7 @@ class _Search:
         """The best cascade that `estimate` gives for the target, or the nearest if none meets it."""
         if self._target.cost_weight is not None:
             return self._choose_lineup(estimate, self._target.cost_weight, with_caps)
-        # The best arms depend on the weight, so a coarse bisection proposes lineups and a fine one tunes each.
+        # The best arms depend on the weight. A coarse bisection proposes lineups, and a fine one tunes each.
         proposed = self._bisect(
             lambda weight: self._choose_lineup(estimate, weight, with_caps), _LINEUP_ROUNDS
         )
@@ -133,7 +129,9 @@ class _Search:
         different traffic would tip them all at once.
         """
         for factor in _SAFETY_FACTORS:
-            moved = estimate(found.lineup, found.cost_weight * (1 / factor if self._target.max_cost is None else factor))
+            moved = estimate(
+                found.lineup, found.cost_weight * (1 / factor if self._target.max_cost is None else factor)
+            )
             is_alike = abs(moved.cost.mean() - found.cost.mean()) <= _SAFETY_COST * found.cost.mean()
             if is_alike and self._excess(moved) <= 0:
                 return moved

@@ -134,7 +134,8 @@ def _advice(fit: Fit, rows: int, router_file: Path) -> str:
 def _difference(prediction: Prediction) -> str:
     points, low, high = (100 * each for each in prediction.gain_over_best)
     verdict = "within noise" if low <= 0 <= high else "beyond noise"
-    text = f"The difference is {points:+.1f} points (95% interval {low:+.1f} to {high:+.1f}), which is {verdict}."
+    interval = f"95% interval {low:+.1f} to {high:+.1f}"
+    text = f"The difference is {points:+.1f} points ({interval}), which is {verdict}."
     if not prediction.best["cost"] or not (
         change := round(100 * (prediction.router["cost"] / prediction.best["cost"] - 1))
     ):

@@ -12,7 +12,10 @@ from tests.selection.replies import DISTANCE, MONEY
 PRICES = {"tiny": 0.5, "small": 1, "large": 20, "huge": 80}
 """Dollars for a million input tokens. Output costs four times as much."""
 INPUT_TOKENS = 100
-POEM, CODE = "Write a poem about {} red roses and {} bees.", "Write a Python script that backs up {} of {} files."
+POEM, CODE = (
+    "Write a poem about {} red roses and {} bees.",
+    "Write a Python script that backs up {} of {} files.",
+)
 
 
 def response(name, text, tokens=50, **fields):
@@ -25,7 +28,9 @@ def questions(count, respond, template=MONEY, seed=0):
     chance, rows = random.Random(seed), []
     for _ in range(count):
         a, b = chance.randrange(10, 900), chance.randrange(2, 900)
-        rows.append({"question": template.format(a, b), "answer": str(a + b), "responses": respond(a + b, chance)})
+        rows.append(
+            {"question": template.format(a, b), "answer": str(a + b), "responses": respond(a + b, chance)}
+        )
     return rows
 
 
@@ -54,7 +59,8 @@ def by_chance(**accuracies):
 
     def respond(gold, chance):
         return {
-            name: response(name, f"Answer: {gold + (chance.random() >= share)}") for name, share in accuracies.items()
+            name: response(name, f"Answer: {gold + (chance.random() >= share)}")
+            for name, share in accuracies.items()
         }
 
     return respond
@@ -102,7 +108,11 @@ class Playback(BaseChatModel):
         is_whole = tokens == self.response["output_tokens"]
         message = AIMessage(
             self.response["text"] if is_whole else "",
-            usage_metadata={"input_tokens": INPUT_TOKENS, "output_tokens": tokens, "total_tokens": INPUT_TOKENS + tokens},
+            usage_metadata={
+                "input_tokens": INPUT_TOKENS,
+                "output_tokens": tokens,
+                "total_tokens": INPUT_TOKENS + tokens,
+            },
             response_metadata={"finish_reason": "stop" if is_whole else "length"},
         )
         return ChatResult(generations=[ChatGeneration(message=message)])

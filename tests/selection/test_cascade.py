@@ -56,7 +56,10 @@ def test_it_stops_at_a_sure_reply_and_climbs_from_an_unsure_one(ladder, run, eff
 
 
 def test_a_version_2_file_still_makes_the_same_choices(encoder, run):
-    assert [tried(run(graph_of(STORED, each), APPLES)) for each in (SURE, UNSURE)] == [["small"], ["small", "large"]]
+    assert [tried(run(graph_of(STORED, each), APPLES)) for each in (SURE, UNSURE)] == [
+        ["small"],
+        ["small", "large"],
+    ]
 
 
 def test_low_effort_is_one_attempt_that_keeps_to_the_target(ladder, run):
@@ -80,7 +83,11 @@ def test_a_checker_ends_the_turn_or_sends_it_on(ladder, run):
 
     confirmed = run(graph_of(ladder, UNSURE, checkers=[check]), APPLES)
     refuted = run(graph_of(ladder, {**SURE, "large": "Answer: 18"}, checkers=[check]), APPLES)
-    assert (tried(confirmed), tried(refuted), refuted["status"]) == (["small"], ["small", "large"], "verified")
+    assert (tried(confirmed), tried(refuted), refuted["status"]) == (
+        ["small"],
+        ["small", "large"],
+        "verified",
+    )
 
 
 def test_when_its_candidates_are_down_one_that_was_left_out_answers(ladder, run):
@@ -101,13 +108,18 @@ def test_a_named_candidate_runs_alone_and_gets_a_confidence(ladder, run):
 
 
 def test_each_turn_of_a_thread_is_routed_afresh(ladder):
-    graph, config = graph_of(ladder, UNSURE, checkpointer=InMemorySaver()), {"configurable": {"thread_id": "1"}}
+    graph, config = (
+        graph_of(ladder, UNSURE, checkpointer=InMemorySaver()),
+        {"configurable": {"thread_id": "1"}},
+    )
     turns = [tried(graph.invoke({"question": APPLES}, config)["reasoning"]) for _ in range(2)]
     assert turns == [["small", "large"]] * 2
 
 
 def test_runaway_thinking_is_cut_off_and_another_attempt_answers(capped, run):
-    reasoning = run(graph_of(capped, {"off": "Answer: 17", "think": response("think", "Answer: 19", 40_000)}), APPLES)
+    reasoning = run(
+        graph_of(capped, {"off": "Answer: 17", "think": response("think", "Answer: 19", 40_000)}), APPLES
+    )
     thinking = next(each for each in reasoning["attempts"] if each["candidate"] == "think")
     assert (thinking["outcome"], reasoning["answer"], reasoning["stopped"]) == ("cut_off", "17", None)
     assert 7000 <= thinking["usage"]["output_tokens"] < 20_000
@@ -173,7 +185,10 @@ def test_a_key_is_matched_to_a_candidates_name_before_a_style(learn, run):
 def test_a_key_with_a_style_runs_that_style_and_an_open_request_gets_prose(learn, run):
     path = learn(questions(30, ladders.by_chance(**{"small/cot": 0.1, "small/cod": 1, "large/cot": 0.5})))
     graph = graph_of(path, {"small": "Answer: 17", "large": "Answer: 17"})
-    assert [run(graph, each)["attempts"][0]["arm"] for each in (APPLES, POEM.format(3, 4))] == ["small/cod", "small/direct"]
+    assert [run(graph, each)["attempts"][0]["arm"] for each in (APPLES, POEM.format(3, 4))] == [
+        "small/cod",
+        "small/direct",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -181,7 +196,10 @@ def test_a_key_with_a_style_runs_that_style_and_an_open_request_gets_prose(learn
     [
         (lambda r: r["arms"].pop("small"), "uses small, which is not among the arms"),
         (lambda r: r["arms"]["small"]["accuracy"]["weights"].pop(), "does not have 387 weights"),
-        (lambda r: r["arms"]["small"]["signals"].update(luck={"mean": 0, "spread": 1, "weight": 1}), "signal luck"),
+        (
+            lambda r: r["arms"]["small"]["signals"].update(luck={"mean": 0, "spread": 1, "weight": 1}),
+            "signal luck",
+        ),
         (lambda r: r["cascade"]["stages"][1]["vote"].pop(), "does not fit its cascade"),
         (lambda r: r["cascade"]["caps"].update(small=0), "caps.small"),
     ],

@@ -32,7 +32,9 @@ SMALL, LARGE = (response(name, "")["cost"] for name in ("small", "large"))
 def fit(encoder, tmp_path):
     def fit(rows, *arguments):
         file = write(tmp_path / "rows.jsonl", rows)
-        return CliRunner().invoke(app, ["fit", str(file), "--out", str(tmp_path / "router.json"), *map(str, arguments)])
+        return CliRunner().invoke(
+            app, ["fit", str(file), "--out", str(tmp_path / "router.json"), *map(str, arguments)]
+        )
 
     return fit
 
@@ -85,7 +87,9 @@ def test_a_budget_between_two_candidates_is_spent_and_kept(report):
         ({"small": 0.5, "large": 0.9}, ["--cost-weight", 0], "large"),
     ],
 )
-def test_when_routing_gains_nothing_it_says_so_and_uses_the_best_single(report, accuracies, arguments, single):
+def test_when_routing_gains_nothing_it_says_so_and_uses_the_best_single(
+    report, accuracies, arguments, single
+):
     printed = report(questions(120, by_chance(**accuracies)), *arguments)
     assert printed["caps"] == {single: None}
     assert "Routing gains nothing" in printed["warnings"][0]
@@ -120,7 +124,9 @@ def test_rows_that_lack_a_reply_are_used_and_do_not_hide_its_cost(report):
 def test_a_candidate_that_replied_in_whichever_style_auto_chose_is_one_arm(report):
     rows = questions(20, by_chance(small=1, large=1))
     for index, row in enumerate(rows):
-        row["responses"] = {f"{name}/{('cot', 'sot')[index % 2]}": each for name, each in row["responses"].items()}
+        row["responses"] = {
+            f"{name}/{('cot', 'sot')[index % 2]}": each for name, each in row["responses"].items()
+        }
     assert report(rows)["styles"] == ["small", "large"]
 
 
@@ -164,14 +170,18 @@ def test_the_fits_own_estimate_is_what_the_policy_does(tmp_path, respond):
     cases = in_dollars(make_cases(collected(tmp_path, questions(200, respond)), noise()))
     router, unit = fit_cascade_file(cases, Target(), "noise", priced=True), token_dollars(cases)
     lineup = tuple(Capped(*each) for each in router.cascade.caps.items())
-    estimate = CascadeFitter(fit_arms(cases, unit), np.zeros(200, dtype=bool)).cascade(lineup, router.cost_weight)
+    estimate = CascadeFitter(fit_arms(cases, unit), np.zeros(200, dtype=bool)).cascade(
+        lineup, router.cost_weight
+    )
     played = [play(router, case, "medium") for case in cases]
     assert fmean(each.cost for each in played) == pytest.approx(unit * estimate.cost.mean(), rel=0.05)
     assert fmean(each.score for each in played) == pytest.approx(estimate.score.mean(), abs=0.02)
 
 
 @needs_data
-@pytest.mark.parametrize(("name", "budget"), [("models-mmlupro", 0.0008), ("thinking-mmlupro", 3000), ("thinking-chemiq", 0.04)])
+@pytest.mark.parametrize(
+    ("name", "budget"), [("models-mmlupro", 0.0008), ("thinking-mmlupro", 3000), ("thinking-chemiq", 0.04)]
+)
 def test_what_fit_predicts_is_what_the_graph_does(encoder, tmp_path, name, budget):
     rows = collected(tmp_path, random.Random(0).sample(read_rows(DATA / "recorded" / f"{name}.jsonl"), 150))
     cases, priced = make_cases(rows, partial(question_features, encoder)), name != "thinking-mmlupro"
@@ -179,8 +189,13 @@ def test_what_fit_predicts_is_what_the_graph_does(encoder, tmp_path, name, budge
     path = tmp_path / "router.json"
     write_router(fit_cascade_file(cases[30:], Target(max_cost=budget), DEFAULT_ENCODER, priced), path)
     for effort in ("low", "medium"):
-        for case, result in zip(cases[:30], replay(rows[:30], PolicySpec("router", path, effort)), strict=True):
+        for case, result in zip(
+            cases[:30], replay(rows[:30], PolicySpec("router", path, effort)), strict=True
+        ):
             played, reasoning = play(read_router(path), case, effort), result["reasoning"]
             assert [attempt["candidate"] for attempt in reasoning["attempts"]] == played.tried
-            assert (result["correct"], reasoning["usage"]["output_tokens"]) == (played.correct, played.output_tokens)
+            assert (result["correct"], reasoning["usage"]["output_tokens"]) == (
+                played.correct,
+                played.output_tokens,
+            )
             assert reasoning["confidence"] == pytest.approx(played.confidence, abs=1e-3)

@@ -136,7 +136,8 @@ def _unscored(run: Run) -> list[str]:
     for result in run.results:
         asked[result["dataset"]].add(result["id"])
     planned = sum(max(len(asked[name]), run.planned.get(name, 0)) for name in {*asked, *run.planned})
-    scored = {policy: [] for policy in run.settings.get("policies", ())} | by_policy(run.results)
+    scored: dict[str, list[Result]] = {policy: [] for policy in run.settings.get("policies", ())}
+    scored |= by_policy(run.results)
     return [
         f"{policy} lacks {planned - len(own):,} of {planned:,}"
         for policy, own in scored.items()

@@ -14,6 +14,7 @@ from openai.types.chat import (
     ChatCompletionStreamOptionsParam,
 )
 from openai.types.chat.completion_create_params import ResponseFormat
+from openai.types.shared_params import ResponseFormatText
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
@@ -108,11 +109,11 @@ class ChatRequest(Form):
         min_length=1, max_length=MAX_HISTORY_MESSAGES, fail_fast=True
     )
     stream: bool = False
-    stream_options: ChatCompletionStreamOptionsParam = Field(default={})
+    stream_options: ChatCompletionStreamOptionsParam = ChatCompletionStreamOptionsParam()
     max_tokens: int | None = Field(default=None, gt=0)
     max_completion_tokens: int | None = Field(default=None, gt=0)
     reasoning_effort: ReasoningEffort = None
-    response_format: Annotated[ResponseFormat, Field(discriminator="type")] = Field(default={"type": "text"})
+    response_format: Annotated[ResponseFormat, Field(discriminator="type")] = ResponseFormatText(type="text")
     tools: list[ChatCompletionFunctionToolParam] = Field(default=[], fail_fast=True)
     tool_choice: Literal["none", "auto", "required"] | ChatCompletionNamedToolChoiceParam = "auto"
     parallel_tool_calls: bool = True

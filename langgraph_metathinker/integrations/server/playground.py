@@ -37,7 +37,7 @@ def summary(reasoning: Reasoning) -> str:
 def refusal(error: HTTPException) -> Response:
     """A refusal as an event stream that holds its cause as text, and then ends in an error."""
     cause = error.detail if isinstance(error.detail, str) else " ".join(map(_sentence, error.detail))
-    log = {"streamed_output": [cause], "final_output": None, "logs": {}}
+    log: dict[str, Any] = {"streamed_output": [cause], "final_output": None, "logs": {}}
     events = {
         "data": {"ops": [{"op": "replace", "path": "", "value": log}]},
         "error": {"status_code": error.status_code, "message": cause},

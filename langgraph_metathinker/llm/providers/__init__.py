@@ -36,7 +36,8 @@ _BY_PACKAGE: dict[str, type[Provider]] = {
 
 def provider_of(model: Any, bound: Mapping[str, Any]) -> Provider:
     """The provider of an unwrapped model that is called with these arguments."""
-    return _provider_class(type(model))(model, bound)
+    model_class: type = type(model)
+    return _provider_class(model_class)(model, bound)
 
 
 def providers_of(model: Any) -> list[Provider]:
