@@ -19,7 +19,8 @@ import psutil
 from tests.integrations.support import EGGS, server_process
 from tests.mock_provider import MockProvider, Request, Say
 
-ROUTES = ("invoke", "stream", "batch", "stream_events")
+CHAT = "v1/chat/completions"
+ROUTES = ("invoke", "stream", "batch", "stream_events", "chat", "chat_stream")
 ROUNDS = 5
 
 
@@ -29,15 +30,14 @@ def echo_ticket(request: Request) -> Say:
 
 
 async def ask(client: httpx.AsyncClient, ticket: int) -> str:
-    route = ROUTES[ticket % len(ROUTES)]
-    query = {
-        "question": f"Ticket {ticket}. {EGGS}",
-        "options": {"style": "aot" if ticket % 5 == 0 else "sot"},
-    }
+    route, question = ROUTES[ticket % len(ROUTES)], f"Ticket {ticket}. {EGGS}"
+    query = {"question": question, "options": {"style": "aot" if ticket % 5 == 0 else "sot"}}
+    body = {"inputs": [query]} if route == "batch" else {"input": query}
+    if route.startswith("chat"):
+        messages = [{"role": "user", "content": question}]
+        route, body = CHAT, {"model": "metathinker", "messages": messages, "stream": route == "chat_stream"}
     try:
-        response = await client.post(
-            route, json={"inputs": [query]} if route == "batch" else {"input": query}
-        )
+        response = await client.post(route, json=body)
     except httpx.HTTPError:
         return "lost"
     if set(re.findall(r"(?:Ticket|Answer:) (\d+)", response.text)) - {str(ticket)}:

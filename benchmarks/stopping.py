@@ -14,7 +14,7 @@ from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_r
 from langgraph_metathinker.evaluation.files import json_lines
 from langgraph_metathinker.routing.policy import MAX_ATTEMPTS, answer_numbers
 from langgraph_metathinker.selection.table import MEASURED, reliability
-from langgraph_metathinker.training.cases import Trial, trials_of
+from langgraph_metathinker.training.cases import Recording, recordings_of
 from langgraph_metathinker.vocabulary import Kind
 
 KINDS: Mapping[str, Kind] = {"gsm8k": "arithmetic", "commonsenseqa": "commonsense"}
@@ -35,35 +35,37 @@ def main() -> None:
     columns = ("Accuracy % (95%)", "Questions that reach it", "Gain in points (95%)", "Priced tokens")
     print_heading("The table's order, in-sample", "Kind", "Style", *columns)
     for dataset, kind in KINDS.items():
-        _print_order(kind, [trials_of(row) for row in rows if row.dataset == dataset])
+        _print_order(kind, [recordings_of(row) for row in rows if row.dataset == dataset])
     rules = ("One sample", "Until two agree", "Gain", "Samples", "Vote of six", "Against the vote")
     print_heading("Other models, on the answers that the sources extracted", "Replies", "n", *rules)
     for name, prompts in SAMPLES.items():
         _print_samples(folder / f"{name}.jsonl", prompts)
 
 
-def _print_order(kind: Kind, questions: Sequence[Mapping[str, Trial]]) -> None:
+def _print_order(kind: Kind, questions: Sequence[Mapping[str, Recording]]) -> None:
     order = list(MEASURED[kind])
     for index, style in enumerate(order):
         # A second opinion alone settles nothing, so it is measured with the tie-breaker after it.
         onward = order[: WITH_A_TIE_BREAKER if index == 1 else index + 1]
-        reached = [trials for trials in questions if style in _tried(trials, onward)]
-        after = [_is_right(trials, onward, kind) for trials in reached]
-        before = [_is_right(trials, order[:index], kind) for trials in reached]
-        cost = fmean(sum(trials[each].cost for each in _tried(trials, onward)[index:]) for trials in reached)
-        alone = accuracy([trials[style].correct for trials in questions])
+        reached = [replies for replies in questions if style in _tried(replies, onward)]
+        after = [_is_right(replies, onward, kind) for replies in reached]
+        before = [_is_right(replies, order[:index], kind) for replies in reached]
+        cost = fmean(
+            sum(replies[each].cost for each in _tried(replies, onward)[index:]) for replies in reached
+        )
+        alone = accuracy([replies[style].correct for replies in questions])
         print_row(kind, f"`{style}`", alone, len(reached), gain(after, before), f"{cost:.0f}")
 
 
-def _tried(trials: Mapping[str, Trial], order: Sequence[str]) -> Sequence[str]:
-    return order[: _until_two_agree([trials[style].answer for style in order])]
+def _tried(replies: Mapping[str, Recording], order: Sequence[str]) -> Sequence[str]:
+    return order[: _until_two_agree([replies[style].answer for style in order])]
 
 
-def _is_right(trials: Mapping[str, Trial], order: Sequence[str], kind: Kind) -> bool:
-    standing = [style for style in _tried(trials, order) if trials[style].answer is not None]
-    votes = Counter(trials[style].answer for style in standing)
-    ranked = sorted(standing, key=lambda style: (votes[trials[style].answer], reliability(style, kind)))
-    return bool(ranked) and trials[ranked[-1]].correct
+def _is_right(replies: Mapping[str, Recording], order: Sequence[str], kind: Kind) -> bool:
+    standing = [style for style in _tried(replies, order) if replies[style].answer is not None]
+    votes = Counter(replies[style].answer for style in standing)
+    ranked = sorted(standing, key=lambda style: (votes[replies[style].answer], reliability(style, kind)))
+    return bool(ranked) and replies[ranked[-1]].correct
 
 
 def _print_samples(path: Path, prompts: Sequence[str]) -> None:

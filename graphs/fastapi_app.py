@@ -1,14 +1,16 @@
-"""LangServe's routes on an app of your own. Needs the `serve` extra. Run: python -m graphs.fastapi_app"""
+"""Both sets of routes on your own app. Needs the `serve` extra. Run: python -m graphs.fastapi_app"""
 
 import uvicorn
 from fastapi import FastAPI
 
 from graphs.metathinker import create_graph
 from langgraph_metathinker.integrations.langserve import add_metathinker_routes
+from langgraph_metathinker.integrations.openai import add_openai_routes
 
 
 def create_app() -> FastAPI:
     app = FastAPI()
+    add_openai_routes(app, create_graph())
     add_metathinker_routes(app, create_graph(), path="/think")
 
     @app.get("/health")

@@ -70,4 +70,5 @@ def test_the_page_on_serving(on_mock, monkeypatch):
 
     with serving(create_app()) as url:
         names = run_page("docs/serving.md", monkeypatch, replace={"http://127.0.0.1:8000": url})
+    assert names["completion"].reasoning["answer"] == "5"
     assert names["result"]["reasoning"]["status"] == "verified"

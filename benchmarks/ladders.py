@@ -1,0 +1,178 @@
+"""Ladders and routers on recorded replies, through the real graph: `python -m benchmarks.ladders`.
+
+Each file is shuffled and halved. The method was developed on the first half, routers are fitted on it, and
+every figure is from the second. Name parts to run only those.
+"""
+
+import argparse
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+
+from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_row, read_styles
+from langgraph_metathinker.budget import priced_tokens
+from langgraph_metathinker.evaluation.collected import Collected, read_collected
+from langgraph_metathinker.evaluation.policies import PolicySpec
+from langgraph_metathinker.evaluation.replay import replay
+from langgraph_metathinker.evaluation.report.plots import Point, cost_plot, save
+from langgraph_metathinker.evaluation.statistics import expected_calibration_error
+from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
+from langgraph_metathinker.routing.router import RouterFile, write_router
+from langgraph_metathinker.training.cases import make_cases
+from langgraph_metathinker.training.fit import Target, fit
+from langgraph_metathinker.training.prediction import best_mix
+from langgraph_metathinker.training.style_router import fit_style_router
+
+PLOT = Path(__file__).with_name("six-models.png")
+BEST = "gpt-4.1"
+TWO = ("gpt-4.1-mini", BEST)
+FOUR = ("gemini-2.0-flash", "deepseek-chat", *TWO)
+SIX = ("gpt-4.1-nano", *FOUR, "claude-3.7-sonnet")
+LEVELS = ("o3-mini-low", "o3-mini-medium", "o3-mini-high")
+COLUMNS = ("Policy", "Accuracy %", "Cost", "Against the reference", "Against the mix", "Calibration error")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A policy's score on each question, and its mean cost."""
+
+    scores: Sequence[float]
+    cost: float
+    calibration_error: float | None = None
+
+
+def halves(path: Path, keys: Sequence[str]) -> tuple[list[Collected], list[Collected]]:
+    rows = [replace(row, responses={key: row.responses[key] for key in keys}) for row in _read(path)]
+    random.Random(0).shuffle(rows)
+    return rows[: len(rows) // 2], rows[len(rows) // 2 :]
+
+
+def alone(rows: Sequence[Collected], key: str) -> Outcome:
+    replies = [row.responses[key] for row in rows]
+    return Outcome([each.correct for each in replies], fmean(_cost(each.usage) for each in replies))
+
+
+def played(rows: Sequence[Collected], router: RouterFile | None = None, effort: str = "medium") -> Outcome:
+    with TemporaryDirectory() as folder:
+        if router:
+            write_router(router, path := Path(folder) / "router.json")
+        results = replay(rows, PolicySpec("policy", path if router else "auto", effort))
+    rated = [each for each in results if each["reasoning"]["confidence"] is not None]
+    said, right = [each["reasoning"]["confidence"] for each in rated], [each["correct"] for each in rated]
+    return Outcome(
+        [each["correct"] for each in results],
+        fmean(_cost(each["reasoning"]["usage"]) for each in results),
+        expected_calibration_error(said, right) if rated else None,
+    )
+
+
+def mixed(singles: dict[str, Outcome], cost: float) -> list[float]:
+    """The expected scores of the random mix that does best on these rows at this cost."""
+    figures = [
+        {"policy": key, "accuracy": fmean(each.scores), "cost": each.cost} for key, each in singles.items()
+    ]
+    parts = [
+        [share * score for score in singles[key].scores] for key, share in best_mix(figures, cost).items()
+    ]
+    return [sum(scores) for scores in zip(*parts, strict=True)]
+
+
+def compare(
+    path: Path, keys: Sequence[str], reference: str, shares: Sequence[float], mix_of: Sequence[str] = ()
+) -> dict[str, Outcome]:
+    """Print each candidate alone, and a router for each share of the reference's cost."""
+    train, test = halves(path, keys)
+    singles, routers = {key: alone(test, key) for key in keys}, {}
+    mix = {key: singles[key] for key in mix_of or keys}
+    print_heading(f"{path.name}, n = {len(test):,}, against {reference}", *COLUMNS)
+    for key, outcome in singles.items():
+        _print(key, outcome, singles[reference])
+    for share in shares:
+        fitted = fit(train, Target(max_cost=share * alone(train, reference).cost))
+        outcome = routers[f"Router for {share:g}"] = played(test, fitted.router)
+        _print(f"Router for {share:g}", outcome, singles[reference], mix)
+        print(
+            f"  {outcome.cost / (share * alone(train, reference).cost):.2f} of --max-cost. {fitted.summary}"
+        )
+    return singles | routers
+
+
+def models(folder: Path) -> None:
+    outcomes = compare(folder / "models-mmlupro.jsonl", SIX, BEST, (0.25, 0.3, 0.6))
+    points = [
+        Point(name, 1000 * each.cost, fmean(each.scores), highlight=name not in SIX)
+        for name, each in outcomes.items()
+        if name != "Router for 0.25"
+    ]
+    title = f"MMLU-Pro, {len(outcomes[BEST].scores):,} held-out questions, recorded replies"
+    points = [replace(each, label=each.label.replace("for", "at")) for each in points]
+    save(cost_plot(points, x_label="Cost of 1,000 questions", title=title, dollars=True, wide=True), PLOT)
+    compare(folder / "models-mmlupro.jsonl", TWO, BEST, (0.6,))
+
+
+def unfitted(folder: Path) -> None:
+    print_heading(f"Ladders with no router, at medium effort, against {BEST}", *COLUMNS)
+    for keys in (TWO, FOUR):
+        _, test = halves(folder / "models-mmlupro.jsonl", keys)
+        singles = {key: alone(test, key) for key in keys}
+        _print(" → ".join(keys), played(test), singles[BEST], singles)
+
+
+def thinking(folder: Path) -> None:
+    for size, share in (("4b", 0.6), ("14b", 0.8)):
+        keys = f"qwen3-{size}-off", f"qwen3-{size}-think"
+        compare(folder / "thinking-mmlupro.jsonl", keys, keys[1], (share,))
+
+
+def chemiq(folder: Path) -> None:
+    compare(folder / "thinking-chemiq.jsonl", LEVELS, LEVELS[-1], (0.5, 0.65, 0.8), mix_of=LEVELS[1:])
+
+
+def styles(folder: Path) -> None:
+    """A router of version 2, given the cost of one of version 1. Both are fitted on the development rows."""
+    rows, development = read_styles(folder)
+    train, test = (
+        [row for row in rows if (row.question.id in development) == each] for each in (True, False)
+    )
+    encoder = load_encoder(DEFAULT_ENCODER)
+    first = fit_style_router(make_cases(train, lambda problem: encoder.embed(problem.text)), DEFAULT_ENCODER)
+    for effort in ("low", "high"):
+        reference = played(test, first, effort)
+        print_heading(f"Four styles, n = {len(test)}, against version 1 at {effort}", *COLUMNS)
+        _print("Version 1", reference, reference)
+        _print("Version 2", played(test, fit(train, Target(max_cost=reference.cost)).router), reference)
+
+
+@cache
+def _read(path: Path) -> list[Collected]:
+    return read_collected(path)
+
+
+def _cost(usage: dict) -> float:
+    tokens = priced_tokens(usage["input_tokens"], usage["output_tokens"])
+    return tokens if usage["cost"] is None else usage["cost"]
+
+
+def _print(name: str, outcome: Outcome, reference: Outcome, mix: dict[str, Outcome] | None = None) -> None:
+    print_row(
+        name,
+        accuracy(outcome.scores),
+        f"{outcome.cost / reference.cost:.2f}",
+        "" if outcome is reference else gain(outcome.scores, reference.scores),
+        gain(outcome.scores, mixed(mix, outcome.cost)) if mix else "",
+        "" if outcome.calibration_error is None else f"{outcome.calibration_error:.3f}",
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (models, unfitted, thinking, chemiq, styles)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--data", type=Path, default=RECORDED)
+    arguments = parser.parse_args()
+    for name in arguments.parts or parts:
+        parts[name](arguments.data)
