@@ -153,3 +153,12 @@ def test_an_unfamiliar_question_with_choices_starts_on_the_cheapest_model(run):
         ["reason"],
         [],
     )
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [("12", "12"), ("(3, 4)", "(3, 4)"), ("Son 12 en total.", None), ("¿3 o 4?", None), ("Hola", None)],
+)
+def test_a_bare_reply_to_an_unclear_request_is_its_answer(run, reply, answer):
+    reasoning = run(create_metathinker(scripted(reason=reply)), FOREIGN)
+    assert (None if reasoning["kind"] == "open" else reasoning["answer"]) == answer

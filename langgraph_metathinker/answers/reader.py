@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from langgraph_metathinker.answers import asking, words
 from langgraph_metathinker.answers.choices import named_letters, read_choice
 from langgraph_metathinker.answers.compare import INLINE_CODE, Answer, is_number_list, read_yes_or_no
-from langgraph_metathinker.answers.markers import Mark, find_marks, is_list, marked_quantity
+from langgraph_metathinker.answers.markers import Mark, find_marked, find_marks, is_list, marked_quantity
 from langgraph_metathinker.answers.notation import BOLD, MAX_PHRASE, has_latex, is_phrase, plain_text, unwrap
 from langgraph_metathinker.answers.quantities import (
     NUMBER,
@@ -32,6 +32,7 @@ _POINTS_AT_BLOCK = re.compile(
     r"(?:see |as |the |shown |code |query |function |plan )+(?:above|below)\.?", re.IGNORECASE
 )
 _SENTENCE_BREAK = re.compile(r"\n|(?<=[.!?])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.) (?=[A-Z¿])|。")
+_PROSE = re.compile(r"[^\W\d_]{2},? [^\W\d_]{2}|[?？。]")
 _CONCLUSION = re.compile(r"(?:so|thus|therefore|hence),? (.+)", re.IGNORECASE)
 _GIVES_UP = re.compile(
     r"\b(?:I|we) (?:can ?not|can['’]t|do not|don['’]t|am (?:not|unable)|need more)"
@@ -101,10 +102,23 @@ def find_answer(
     return answer.value if answer else None
 
 
+def states_an_answer(reply: str) -> bool:
+    """Whether a reply to what may be an open request marks an answer, or is nothing but one, as "452" is.
+
+    A number that only happens to end some prose is no answer.
+    """
+    text = answering_text(reply)
+    return _is_bare(text) or bool(find_marked(text))
+
+
 def normalize(answer: str) -> str:
     """A plain quantity as a number in normal form; any other answer whole, without its wrapping."""
     read = _read_phrase(answer.strip(), _Asked("", numeric=False, choices=()))
     return read.value if read else ""
+
+
+def _is_bare(text: str) -> bool:
+    return "\n" not in text and bool(re.search(r"\d", text)) and not _PROSE.search(text)
 
 
 def _verbatim(text: str | None) -> Answer | None:
@@ -199,6 +213,8 @@ def _guess_in_prose(text: str, asked: _Asked) -> Answer | None:
         return None
     if asked.choices:
         return next(filter(None, map(asked.choice_in, sentences)), None)
+    if _is_bare(text) and "=" not in text:
+        return _read_phrase(text, asked)
     opening = _SENTENCE_BREAK.split(text[:MAX_PHRASE], maxsplit=1)[0]
     counts = asked.numeric and asked.question and asking.wants_one_number(asked.question)
     if not counts and _starts_with_yes_or_no(plain_text(opening)):

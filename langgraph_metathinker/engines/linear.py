@@ -16,6 +16,7 @@ from langgraph_metathinker.engines.task import Task, answer_format, current_task
 from langgraph_metathinker.jobs import Node, Routine
 from langgraph_metathinker.llm import Call, Caller, Reply
 from langgraph_metathinker.prompts import build_prompt
+from langgraph_metathinker.results import answered
 from langgraph_metathinker.state import Turn, charged, turn_of
 from langgraph_metathinker.structured import WITH_REPLY
 from langgraph_metathinker.styles.builtin import AFTER_CHOICES, ANSWER_IF_DEFINITE, BUILT_IN, DIRECT, META
@@ -117,6 +118,13 @@ def _call(task: Task, turn: Turn, caller: Caller) -> Call:
     )
 
 
+def _turns_out_open(task: Task, turn: Turn, reply: Reply) -> bool:
+    """A request that may be open is, unless this reply or an earlier one states an answer."""
+    if not turn["may_be_open"] or answered(turn["attempts"]):
+        return False
+    return not (answers.states_an_answer(reply.text) and read_answer(task, turn["start"], reply))
+
+
 def _with_reply(task: Task, turn: Turn, call: Call, reply: Reply, caller: Caller) -> Turn:
     """The turn with the attempt that a reply makes."""
     structured = None
@@ -127,7 +135,7 @@ def _with_reply(task: Task, turn: Turn, call: Call, reply: Reply, caller: Caller
     text = without_confidence if turn["ask_confidence"] else reply.text
     calls_tools = bool(reply.message.tool_calls) and not structured
 
-    if turn["may_be_open"] and not _gives_an_answer(task, turn, reply):
+    if _turns_out_open(task, turn, reply):
         turn = {**turn, "kind": "open"}
         task = replace(task, problem=replace(task.problem, kind="open", choices=()))
     # For a puzzle that code recognised, the model has all that it needs.
@@ -154,9 +162,3 @@ def _with_reply(task: Task, turn: Turn, call: Call, reply: Reply, caller: Caller
         "streamed_id": reply.message.id if call.stream_as and reply.streamed and reply.shown else None,
         "tool_request": message_to_dict(reply.message) if calls_tools else None,
     }
-
-
-def _gives_an_answer(task: Task, turn: Turn, reply: Reply) -> bool:
-    """A number that only happens to end some prose is no answer: the model has to mark one."""
-    is_marked = answers.find_marked(answers.strip_thinking(reply.text))
-    return bool(is_marked and read_answer(task, turn["start"], reply))

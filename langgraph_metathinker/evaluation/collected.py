@@ -12,7 +12,7 @@ from typing import Annotated, cast
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
-from langgraph_metathinker.answers import Answer, read_answer, split_confidence
+from langgraph_metathinker.answers import Answer, read_answer, split_confidence, states_an_answer
 from langgraph_metathinker.budget import NO_USAGE, Usage
 from langgraph_metathinker.evaluation.files import Row, at_line, json_lines
 from langgraph_metathinker.evaluation.journal import check_row_version, digest
@@ -277,17 +277,22 @@ def _keys_name_candidates(stored: Sequence[_StoredRow], raw: Sequence[Row]) -> b
 def _graded(row: _StoredRow, question: Question, stem: str, of_candidates: bool) -> Collected:
     puzzle = None if question.choices else GAME24.recognize(question.text)
     guess = guess_kind(question.text, question.choices)
-    # A gold answer means that the question has a short one, whatever it reads like.
-    kind = row.kind or cast(Kind, "puzzle" if puzzle else guess.closed_kind if question.gold else guess.kind)
+    # A gold answer means that the question has a short one. In doubt the replies tell, as in the graph.
+    may_be_open = not (row.kind or puzzle or question.gold or question.choices or guess.sure)
+    likely = guess.closed_kind if question.gold or may_be_open else guess.kind
+    if may_be_open and not any(states_an_answer(each.text) for each in row.responses.values()):
+        likely = "open"
+    kind = row.kind or cast(Kind, "puzzle" if puzzle else likely)
     responses = {}
     for key, stored in row.responses.items():
         text, confidence = split_confidence(stored.text)
+        is_prose = may_be_open and not states_an_answer(text)
         if puzzle and (expression := GAME24.find_answer(puzzle, text, stored.finished)):
             answer: Answer | None = Answer(expression, expression)
         else:
             answer = read_answer(
                 stored.text,
-                kind=stored.kind or kind,
+                kind=stored.kind or ("open" if is_prose else kind),
                 choices=question.choices,
                 finished=stored.finished,
                 question=question.text,

@@ -132,7 +132,7 @@ class StreamFilter:
         """Version 3 of the stream protocol, in which the reply's text blocks become one."""
         part = event.get("content") or event.get("delta") or {}
         if event["event"] == "message-finish":
-            yield from self._finish_text_block()
+            yield from self._finish_text_block(event.get("metadata", {}))
         if part.get("type") not in ("text", "text-delta"):
             yield "on_stream_event", event, {}
         elif event["event"] != "content-block-finish":
@@ -142,9 +142,10 @@ class StreamFilter:
             if text := self.text.add(self._text_of({**part, "type": "text", "index": event["index"]})):
                 yield self._block_event("delta", delta={"type": "text-delta", "text": text})
 
-    def _finish_text_block(self) -> Iterator[_Event]:
+    def _finish_text_block(self, metadata: dict[str, Any]) -> Iterator[_Event]:
         if self._text_block is not None:
-            if rest := self.text.finish(self._read(AIMessage(self.text.received)).shown):
+            message = AIMessage(self.text.received, response_metadata=metadata)
+            if rest := self.text.finish(self._read(message).shown):
                 yield self._block_event("delta", delta={"type": "text-delta", "text": rest})
             yield self._block_event("finish", content={"type": "text", "text": self.text.sent})
 

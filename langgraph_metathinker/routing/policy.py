@@ -7,7 +7,7 @@ The graph, the middleware, replay and cross-validation all run this code. Caller
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from langgraph_metathinker.answers import same_answer
+from langgraph_metathinker.answers import same_answer, states_an_answer
 from langgraph_metathinker.candidates import Rung
 from langgraph_metathinker.jobs import Routine, drive
 from langgraph_metathinker.llm import Ladder
@@ -181,10 +181,11 @@ def _gets_one_reply(view: TurnView) -> bool:
 def simulate(policy: Policy, view: TurnView, attempt: Callable[[Choice], Attempt]) -> TurnView:
     """Run a whole turn without the graph, as cross-validation does. `attempt` gives each choice's result."""
     while not (view.attempts and policy.stop_reason(view)) and (choice := drive(policy.next_attempt(view))):
-        attempts = [*view.attempts, attempt(choice)]
+        attempts = [*view.attempts, made := attempt(choice)]
+        is_settled = answered(view.attempts) or made["outcome"] == "error" or states_an_answer(made["text"])
         view = replace(
             view,
-            kind=choice.kind,
+            kind="open" if choice.may_be_open and not is_settled else choice.kind,
             may_be_open=choice.may_be_open,
             memo=choice.memo or view.memo,
             attempts=attempts,

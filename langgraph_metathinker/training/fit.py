@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +38,7 @@ _MIN_QUESTIONS = 15
 _CLEAR = 1.28
 _WORTHWHILE_SAVING = 0.1
 _COST_TOLERANCE = 0.1
+_SIMILAR_COST = 1.03
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,16 @@ def fit_cases(recorded: Sequence[Case], target: Target, encoder: str, priced: bo
     singles = [figures(name, played) for name, played in alone.items()]
     plain = _best_single(singles, target, unit, token_dollars(cases))
 
-    def predict(only: str | None) -> Prediction:
+    @cache
+    def fitted_folds(only: str | None) -> list[tuple[CascadeFile, Sequence[Case]]]:
+        splits: Sequence[tuple[Sequence[Case], Sequence[Case]]] = list(folds(cases)) or [(cases, cases)]
+        return [(fit_cascade_file(train, target, encoder, priced, only), test) for train, test in splits]
+
+    @cache
+    def predict(only: str | None, climbs: bool) -> Prediction:
         held_out = []
-        for train, test in list(folds(cases)) or [(cases, cases)]:
-            router = fit_cascade_file(train, target, encoder, priced, only)
+        for router, test in fitted_folds(only):
+            router = router if climbs else _without_climbing(router)
             held_out += [(router, case) for case in test if covers(router, case)]
         low = [(each, case) for each, case in held_out if set(each.single.caps) <= set(case.replies)]
         return Prediction(
@@ -96,20 +103,22 @@ def fit_cases(recorded: Sequence[Case], target: Target, encoder: str, priced: bo
         )
 
     only, warnings = None, _data_warnings(every_arm, cases)
+    climbs = len(cases) < _MIN_QUESTIONS or _climbing_pays(predict(None, True))
     if len(cases) < _MIN_QUESTIONS:
         # With so little evidence, do not move down from the dearest of the most accurate arms.
         affordable = [each for each in singles if target.max_cost is None or each["cost"] <= target.max_cost]
         only = max(affordable, key=lambda each: (each["accuracy"], each["cost"]))["policy"]
         warnings.append(f"There are too few questions to learn from, so the router always uses {only}.")
-    elif not _routing_pays(prediction := predict(None), plain, target, token_dollars(cases)):
+    elif not _routing_pays(prediction := predict(None, climbs), plain, target, token_dollars(cases)):
         only = plain["policy"]
         warnings.append(
             f"Routing gains nothing here: on held-out questions it did no better than always using {only}, "
             "the best single choice for this target. So the router uses that."
         )
     if only:
-        prediction = predict(only)
+        prediction = predict(only, True)
     router = fit_cascade_file(cases, target, encoder, priced, only)
+    router = router if climbs or only else _without_climbing(router)
     measured = {arm.candidate for arm in router.arms.values()}
     unmeasured = [
         name for name in recorded_candidates([case.row for case in recorded]) if name not in measured
@@ -136,6 +145,19 @@ def _best_single(singles: Sequence[Figures], target: Target, unit: Unit, token_c
         f"The cheapest choice, {cheapest['policy']}, costs {written_cost(cheapest['cost'], unit)} and gets "
         f"{cheapest['accuracy']:.1%} right: give --max-cost {cheapest['cost'] * 1.005:.3g} or more."
     )
+
+
+def _without_climbing(router: CascadeFile) -> CascadeFile:
+    """The router that chooses from the question alone, and tries again only after a failure."""
+    return router.model_copy(update={"cascade": router.single})
+
+
+def _climbing_pays(prediction: Prediction) -> bool:
+    """A cascade has many more weights than a single choice, so with few questions it can do worse."""
+    if not prediction.outcomes or len(prediction.low_outcomes) < len(prediction.outcomes):
+        return True
+    cascade, single = prediction.router, figures("router@low", prediction.low_outcomes)
+    return cascade["accuracy"] > single["accuracy"] or single["cost"] > _SIMILAR_COST * cascade["cost"]
 
 
 def _routing_pays(prediction: Prediction, plain: Figures, target: Target, token_cost: float) -> bool:

@@ -111,10 +111,14 @@ class _Search:
         if self._target.cost_weight is not None:
             return self._choose_lineup(estimate, self._target.cost_weight, with_caps)
         # The best arms depend on the weight. A coarse bisection proposes lineups, and a fine one tunes each.
-        proposed = self._bisect(
-            lambda weight: self._choose_lineup(estimate, weight, with_caps), _LINEUP_ROUNDS
-        )
-        lineups = [*(each.lineup for each in proposed), max(self._singles, key=self._rank).lineup]
+        choose = partial(self._choose_lineup, estimate, with_caps=with_caps)
+        proposed = list(self._bisect(choose, _LINEUP_ROUNDS))
+        lineups = [each.lineup for each in (*proposed, max(self._singles, key=self._rank))]
+        # A target between two lineups may take the arms of both, in a range of weights too narrow to hit.
+        sides = {self._excess(each) > 0: each.lineup for each in proposed}
+        both = tuple({arm.name: arm for lineup in sides.values() for arm in lineup}.values())
+        if len(both) <= MAX_ARMS and self._is_usable(both):
+            lineups.append(both)
         tuned = [
             each
             for lineup in dict.fromkeys(lineups)

@@ -89,16 +89,16 @@ def play(router: RouterFile, case: Case, effort: Effort) -> Played:
         )
     else:
         names = router.kinds[case.row.kind].styles
-        styles = {name: Style(name=name, description="", instructions="") for name in names}
+        styles = {
+            name: BUILT_IN.get(name) or Style(name=name, description="", instructions="") for name in names
+        }
         policy = StyleRouterPolicy(router, lambda _: case.embedding, router.cost_weight)
 
     def recorded(choice: Choice) -> Attempt:
         name = choice.candidate or choice.style.name
         return _as_attempt(name, choice, case.replies.get(name))
 
-    end = simulate(
-        policy, TurnView(problem_of(case.row), styles, effort=effort, kind=case.row.kind), recorded
-    )
+    end = simulate(policy, TurnView(problem_of(case.row), styles, effort=effort), recorded)
     decision = policy.decide(end)
     winner = case.replies[decision.winner["arm"]] if decision.winner else None
     read = [

@@ -108,7 +108,7 @@ def test_a_reply_can_be_sent_back_as_history(remote, provider):
 def test_a_question_after_a_users_message_is_answered_with_it_as_history(client, provider, route):
     query = {"question": EGGS, "messages": [{"type": "human", "content": "My name is Zoe."}]}
     client.post(route, json=body_for(route, query)).raise_for_status()
-    assert provider.requests[-1].messages[-2:] == ["My name is Zoe.", EGGS]
+    assert provider.requests[-1].messages[-3:] == ["My name is Zoe.", "[No reply.]", EGGS]
 
 
 def test_a_blank_question_leaves_the_users_message_as_the_question(remote):

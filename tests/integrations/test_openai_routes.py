@@ -163,9 +163,10 @@ def test_a_candidates_name_runs_that_one_with_the_sampling_settings(client, prov
 @streamed_or_not
 @pytest.mark.parametrize("name", ["max_tokens", "max_completion_tokens"])
 @pytest.mark.parametrize("asked", [{"messages": EGGS}, {"messages": POEM}, {"tools": TOOLS}], ids=str)
-def test_the_cap_is_for_the_reply(client, provider, stream, name, asked):
+def test_the_cap_is_for_the_reply(provider, stream, name, asked):
     provider.script = "one two three four five"
-    (choice,) = complete(client, stream=stream, **asked, **{name: 3}).choices
+    with client_of(ladder(provider)) as client:  # the shared graph's models may have been seen to think
+        (choice,) = complete(client, stream=stream, **asked, **{name: 3}).choices
     assert (choice.message.content, choice.finish_reason) == ("one two three", "length")
 
 

@@ -84,7 +84,7 @@ def test_a_providers_fault_shows_its_cause(page, provider, status, cause):
 
 def test_a_question_is_answered_with_a_users_row_as_its_history(page, provider):
     assert ask(page, EGGS, row="My name is Zoe.").startswith(SKETCH)
-    assert provider.requests[0].messages[-2] == "My name is Zoe." and EGGS in provider.requests[0].last
+    assert provider.requests[0].messages[-3] == "My name is Zoe." and EGGS in provider.requests[0].last
 
 
 def test_the_summary_shows_disagreement_a_limit_and_estimates(page, provider):

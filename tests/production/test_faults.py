@@ -139,14 +139,18 @@ def test_a_reply_cut_midway_is_a_fault(place, run, error):
     assert len(server.requests) == len(before) + 1
 
 
+REFUSAL = Say(f"Style: cot\n{WINNING_MOVE}\nAnswer: 9", refusal=True)
+
+
 @sync_and_async
-@pytest.mark.parametrize("reply", [Say(""), Say(f"Style: cot\n{WINNING_MOVE}\nAnswer: 9", refusal=True)])
 @pytest.mark.parametrize(
-    ("request_", "before", "style"),
+    ("reply", "request_", "before", "style"),
     [
-        pytest.param(asking(effort="low"), [], "sot", id="the selector falls back"),
-        pytest.param(asking(), ["Kind: arithmetic\nStyle: sot"], "cot", id="another style is tried"),
-        pytest.param(asking(PUZZLE, style="tot"), [MOVE], "solver", id="code finishes the search"),
+        *(
+            (reply, asking(effort="low"), [], "sot") for reply in (Say(""), REFUSAL)
+        ),  # the selector falls back
+        *((reply, asking(PUZZLE, style="tot"), [MOVE], "solver") for reply in (Say(""), REFUSAL)),
+        (Say(""), asking(), ["Kind: arithmetic\nStyle: sot"], "cot"),
     ],
 )
 def test_an_empty_reply_or_a_refusal_is_passed_over(run, reply, request_, before, style):

@@ -174,8 +174,9 @@ def test_anthropics_thinking_budget_stays_under_the_cap(bound, max_tokens, fits)
     ):
         graph = create_metathinker(model.bind(**settings) if bound else model, selector="prompted")
         invoke(graph, asking(budget={"max_tokens": max_tokens}))
-    assert len(server.requests) == 2
-    assert all(fits(request.body["thinking"], request.cap) for request in server.requests)
+    selecting, reasoning = server.requests
+    assert selecting.body["thinking"] == {"type": "disabled"}
+    assert fits(reasoning.body["thinking"], reasoning.cap)
 
 
 def test_ollamas_bound_options_keep_the_cap_and_the_context_size():

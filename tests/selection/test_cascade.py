@@ -67,7 +67,7 @@ def test_low_effort_is_one_attempt_that_keeps_to_the_target(ladder, run):
 
 
 def test_it_asks_for_confidence_only_from_a_candidate_whose_confidence_it_uses(ladder):
-    given = candidates(**UNSURE)
+    given = candidates(**UNSURE | {"large": "Answer: 17"})
     message = create_metathinker(given, selector=ladder).invoke({"question": APPLES})["messages"][-1]
     asked = ["Confidence:" in str(each.model.calls[0]["messages"]) for each in given[1:]]
     assert (asked, "Confidence" in message.text) == ([True, False], False)
@@ -210,3 +210,8 @@ def test_a_damaged_file_is_refused_with_the_cause(tmp_path, damage, cause):
     (path := tmp_path / "router.json").write_text(json.dumps(stored))
     with pytest.raises(ValueError, match=cause):
         Router(path)
+
+
+def test_where_the_question_tells_all_a_turn_makes_one_attempt(learn):
+    router = json.loads(learn(ladders.by_topic(60)).read_bytes())
+    assert (set(router["cascade"]["caps"]), router["cascade"]["stages"]) == ({"small", "large"}, [])

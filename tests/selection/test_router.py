@@ -101,12 +101,12 @@ def test_a_recognised_puzzle_is_searched_even_if_puzzles_were_fitted(fitted, run
     assert tried(reasoning)[0] == "aot"
 
 
-def test_when_unsure_the_model_gives_the_kind_and_the_router_the_style(router, run):
-    model = scripted(select="Kind: arithmetic\nStyle: cod\nWhy: easy", reason="Answer: 17")
+def test_a_question_of_unclear_kind_gets_one_call_in_prose(router, run):
+    model = scripted(reason="Answer: 17")
     reasoning = run(
         create_metathinker(model, selector=router), "Tom hat zwölf Äpfel und kauft fünf. Wie viele?"
     )
-    assert (model.steps, reasoning["kind"], reasoning["style"]) == (["select", "reason"], "arithmetic", "sot")
+    assert (model.steps, reasoning["style"], reasoning["answer"]) == (["reason"], "adaptive", "17")
 
 
 def test_a_named_style_has_a_confidence_only_if_it_was_measured(router, run):
