@@ -1,80 +1,131 @@
-"""The figures of the live run, from the replies kept here. It needs no model and no data set.
+"""The figures of the live runs, from the replies kept here. It needs no model and no data set.
 
-python -m benchmarks.live.replay
+    python -m benchmarks.live.replay
+    python -m benchmarks.live.replay --keep styles COLLECT_FILE...
+
+`--keep` first replaces a run's replies with those of new collect files, leaving the questions out.
 """
 
+import argparse
 import json
 import random
 from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean, quantiles
 
-from langgraph_metathinker.evaluation.statistics import paired_difference, proportion
+from benchmarks.recorded import accuracy, gain, print_heading, print_row
+from langgraph_metathinker.budget import priced_tokens
+from langgraph_metathinker.evaluation.collected import read_collected
+from langgraph_metathinker.evaluation.files import json_lines
 
 HERE = Path(__file__).parent
+KEPT = ("text", "answer", "correct", "finished", "stated_confidence", "input_tokens", "output_tokens")
 
 
-def read_rows(path):
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+def keep(run, files):
+    with (HERE / f"{run}.jsonl").open("w", encoding="utf-8") as out:
+        for row in (row for file in files for row in read_collected(file)):
+            replies = {
+                key: {name: getattr(reply, name) for name in KEPT} for key, reply in row.responses.items()
+            }
+            kept = {"dataset": row.dataset, "id": row.question.id, "responses": replies}
+            print(json.dumps(kept, ensure_ascii=False), file=out)
 
 
-def percent(estimate, sign=""):
-    return "{0:{3}.0f} ({1:{3}.0f} to {2:{3}.0f})".format(*(100 * each for each in estimate), sign)
+def read(run):
+    datasets = defaultdict(list)
+    for _, row in json_lines(HERE / f"{run}.jsonl"):
+        datasets[row["dataset"]].append(row)
+    return datasets
 
 
-def accuracy_line(replies, baseline):
-    """Accuracy and cost, with the paired difference from `baseline` on the questions that both have."""
-    rows = list(replies.values())
-    read, written = (fmean(row[key] for row in rows) for key in ("input_tokens", "output_tokens"))
-    line = (
-        f"n {len(rows)}, right {percent(proportion([row['correct'] for row in rows]))}, "
-        f"input {read:.0f}, output {written:.0f}, priced {read + 4 * written:.0f}, "
-        f"no answer {sum(row['answer'] is None for row in rows)}"
-    )
-    if replies is not baseline and (shared := [key for key in replies if key in baseline]):
-        ours, theirs = ([each[key]["correct"] for key in shared] for each in (replies, baseline))
-        line += f", against cot {percent(paired_difference(ours, theirs), '+')} on {len(shared)}"
-    return line
+def first_reply(row):
+    """`collect` asks in the style that `auto` chooses before any other."""
+    return next(iter(row["responses"].values()))
 
 
-def auroc(rows):
-    """The chance that a right reply states more confidence than a wrong one. None if either kind is absent."""
-    right, wrong = ([row["stated_confidence"] for row in rows if row["correct"] == each] for each in (1, 0))
+def scores(replies):
+    return [reply["correct"] for reply in replies]
+
+
+def styles():
+    for dataset, rows in read("styles").items():
+        replies = {key: [row["responses"][key] for row in rows] for key in ("cot", "cod", "sot", "meta")}
+        replies["auto"] = [first_reply(row) for row in rows]
+        columns = "Style", "Accuracy %", "Against cot", "Output tokens", "Priced tokens", "No answer"
+        print_heading(f"{dataset}, n = {len(rows)}", *columns)
+        for style, each in replies.items():
+            read_tokens, written = (
+                fmean(one[key] for one in each) for key in ("input_tokens", "output_tokens")
+            )
+            print_row(
+                style,
+                accuracy(scores(each)),
+                "" if style == "cot" else gain(scores(each), scores(replies["cot"])),
+                f"{written:.0f}",
+                f"{priced_tokens(read_tokens, written):.0f}",
+                sum(one["answer"] is None for one in each),
+            )
+        print("auto chose", dict(Counter(next(iter(row["responses"])) for row in rows)))
+
+
+def auroc(replies):
+    """The chance that a right reply states more confidence than a wrong one. None without both."""
+    right, wrong = ([one["stated_confidence"] for one in replies if one["correct"] == ok] for ok in (1, 0))
     return fmean((a > b) + (a == b) / 2 for a in right for b in wrong) if right and wrong else None
 
 
-def confidence_line(rows):
-    given = [row for row in rows if row["stated_confidence"] is not None]
-    line = f"given in {len(given)} of {len(rows)}"
-    if (score := auroc(given)) is not None:
-        chance = random.Random(0)
-        resampled = (auroc(chance.choices(given, k=len(given))) for _ in range(2000))
-        low, *_, high = quantiles([each for each in resampled if each is not None], n=40)
-        line += f", AUROC {score:.2f} ({low:.2f} to {high:.2f})"
-    for stated in sorted({row["stated_confidence"] for row in given}):
-        outcomes = [row["correct"] for row in given if row["stated_confidence"] == stated]
-        line += f"\n  stated {stated:.0%}: {sum(outcomes)} of {len(outcomes)} right"
-    return line
+def confidence():
+    for dataset, rows in read("confidence").items():
+        replies = [first_reply(row) for row in rows]
+        given = [reply for reply in replies if reply["stated_confidence"] is not None]
+        print(
+            f"\n{dataset}: right {accuracy(scores(replies))}; confidence given in {len(given)} of {len(rows)}"
+        )
+        if (score := auroc(given)) is not None:
+            chance = random.Random(0)
+            resampled = (auroc(chance.choices(given, k=len(given))) for _ in range(2000))
+            low, *_, high = quantiles([each for each in resampled if each is not None], n=40)
+            print(f"  AUROC {score:.2f} ({low:.2f} to {high:.2f}, bootstrap)")
+        for stated in sorted({reply["stated_confidence"] for reply in given}):
+            outcomes = scores(reply for reply in given if reply["stated_confidence"] == stated)
+            print(f"  stated {stated:.0%}: {sum(outcomes)} of {len(outcomes)} right")
 
 
-def main():
-    runs = defaultdict(dict)
-    for row in read_rows(HERE / "replies.jsonl"):
-        runs[row["dataset"], row["policy"]][row["id"]] = row
-    for (dataset, policy), replies in sorted(runs.items()):
-        rows = list(replies.values())
-        if "needs_prose" in rows[0]:
-            counts = Counter((row["needs_prose"], row["style"], row["kind"] == "open") for row in rows)
-            for (needs_prose, style, is_open), count in sorted(counts.items()):
-                form = "prose" if is_open else "an answer"
-                print(f"{dataset}, needs prose {needs_prose}: {count} got {form} from {style}")
-            continue
-        print(f"{dataset} {policy}: {accuracy_line(replies, runs.get((dataset, 'cot'), {}))}")
-        if policy.startswith("auto"):
-            print(f"  styles: {dict(Counter(row['style'] for row in rows))}")
-        if policy.endswith("+confidence"):
-            print(f"  confidence {confidence_line(rows)}")
+def unsure():
+    for dataset, rows in read("unsure").items():
+        print(f"\n{dataset}, where auto is unsure:")
+        for label in ("needs_prose", "correct"):
+            counts = Counter(
+                (row[label], row["answer"] is None, row["outcome"]) for row in rows if label in row
+            )
+            for (value, is_prose, outcome), count in sorted(counts.items()):
+                form = "no answer line" if is_prose else "an answer"
+                print(f"  {label} {value}: {count} got {form}, {outcome}")
+
+
+def tune():
+    for dataset, rows in read("tune").items():
+        print_heading(f"tune on {dataset}, n = {len(rows)}", "Candidate", "Accuracy %", "Output", "Cut off")
+        by_candidate = defaultdict(list)
+        for key, reply in (each for row in rows for each in row["responses"].items()):
+            by_candidate[key.rpartition("/")[0]].append(reply)
+        for name, replies in by_candidate.items():
+            written = fmean(reply["output_tokens"] for reply in replies)
+            print_row(
+                name, accuracy(scores(replies)), f"{written:.0f}", sum(not r["finished"] for r in replies)
+            )
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--keep", choices=("styles", "confidence", "tune"))
+    parser.add_argument("files", nargs="*", type=Path)
+    arguments = parser.parse_args()
+    if bool(arguments.keep) != bool(arguments.files):
+        parser.error("--keep and collect files go together")
+    if arguments.keep:
+        keep(arguments.keep, arguments.files)
+    for report in (styles, confidence, unsure, tune):
+        if (HERE / f"{report.__name__}.jsonl").exists():
+            report()
