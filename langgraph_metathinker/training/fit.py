@@ -21,8 +21,13 @@ from langgraph_metathinker.training.cases import (
     without_rare_arms,
 )
 from langgraph_metathinker.training.prediction import Prediction, Shares, Unit, most_accurate, written_cost
+from langgraph_metathinker.training.search import (
+    WORTHWHILE_SAVING,
+    fit_cascade_file,
+    standard_error,
+    token_dollars,
+)
 from langgraph_metathinker.training.search import Target as Target
-from langgraph_metathinker.training.search import fit_cascade_file, standard_error, token_dollars
 from langgraph_metathinker.training.validation import (
     ENOUGH_QUESTIONS,
     Figures,
@@ -36,7 +41,6 @@ from langgraph_metathinker.training.validation import (
 _MIN_QUESTIONS = 15
 # A held-out gain of this many standard errors comes by chance one time in ten.
 _CLEAR = 1.28
-_WORTHWHILE_SAVING = 0.1
 _COST_TOLERANCE = 0.1
 _SIMILAR_COST = 1.03
 
@@ -175,7 +179,7 @@ def _routing_pays(prediction: Prediction, plain: Figures, target: Target, token_
     if target.cost_weight is not None:
         return over_plain + price(target.cost_weight) / token_cost * saving > plain_noise
     over_mix, mix_noise = gain(prediction.shares)
-    beats_mix, is_cheaper = over_mix > mix_noise + 1e-9, saving > _WORTHWHILE_SAVING * plain["cost"]
+    beats_mix, is_cheaper = over_mix > mix_noise + 1e-9, saving > WORTHWHILE_SAVING * plain["cost"]
     if target.max_cost is not None:
         return over_plain > plain_noise or (is_cheaper and beats_mix and over_plain >= -plain_noise)
     over_best, best_noise = gain({prediction.best["policy"]: 1})

@@ -16,6 +16,7 @@ from langgraph_metathinker.training.cascade import Capped, CascadeFitter, Estima
 from langgraph_metathinker.training.cases import Case, model_of
 
 DEFAULT_MAX_LOSS = 1.0
+WORTHWHILE_SAVING = 0.1
 _LINEUP_ROUNDS, _WEIGHT_ROUNDS = 5, 16
 _SHORTLIST = 8
 _MIN_SHARED_QUESTIONS = 10
@@ -114,17 +115,25 @@ class _Search:
         choose = partial(self._choose_lineup, estimate, with_caps=with_caps)
         proposed = list(self._bisect(choose, _LINEUP_ROUNDS))
         lineups = [each.lineup for each in (*proposed, max(self._singles, key=self._rank))]
+        best = max((self._tuned(estimate, lineup) for lineup in dict.fromkeys(lineups)), key=self._rank)
         # A target between two lineups may take the arms of both, in a range of weights too narrow to hit.
         sides = {self._excess(each) > 0: each.lineup for each in proposed}
         both = tuple({arm.name: arm for lineup in sides.values() for arm in lineup}.values())
         if len(both) <= MAX_ARMS and self._is_usable(both):
-            lineups.append(both)
-        tuned = [
-            each
-            for lineup in dict.fromkeys(lineups)
-            for each in self._bisect(partial(estimate, lineup), _WEIGHT_ROUNDS)
-        ]
-        return self._off_the_edge(estimate, max(tuned, key=self._rank))
+            joined = self._tuned(estimate, both)
+            best = joined if self._is_clearly_better(joined, best) else best
+        return self._off_the_edge(estimate, best)
+
+    def _tuned(self, estimate: Estimate, lineup: Lineup) -> Estimated:
+        return max(self._bisect(partial(estimate, lineup), _WEIGHT_ROUNDS), key=self._rank)
+
+    def _is_clearly_better(self, result: Estimated, other: Estimated) -> bool:
+        if self._rank(result) <= self._rank(other):
+            return False
+        if self._target.max_cost is None:
+            return bool(result.cost.mean() < (1 - WORTHWHILE_SAVING) * other.cost.mean())
+        gains = result.merit - other.merit
+        return float(gains.mean()) > _ARM_MARGIN * standard_error(gains)
 
     def _off_the_edge(self, estimate: Estimate, found: Estimated) -> Estimated:
         """Move the weight toward the safe side of the target, as far as that hardly changes the cost.

@@ -32,7 +32,7 @@ UNPRICED = ["--model", "openai:tiny", "--model", "openai:large"]
 
 
 @pytest.fixture(autouse=True)
-def real_cache(scratch, monkeypatch):
+def real_cache(encoder, scratch, monkeypatch):
     """The encoder is too large to download for each test."""
     monkeypatch.delenv("XDG_CACHE_HOME")
 

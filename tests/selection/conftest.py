@@ -1,22 +1,10 @@
-import subprocess
-import sys
-
 import pytest
 
-from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
+from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER
 from langgraph_metathinker.routing.router import write_router
 from langgraph_metathinker.training.cases import make_cases
 from langgraph_metathinker.training.style_router import fit_style_router
 from tests.selection.replies import collected, sums
-
-
-@pytest.fixture(scope="session")
-def encoder():
-    """The real encoder, with its files on disk."""
-    # In a process of its own, because tests may connect only to loopback.
-    download = f"from {load_encoder.__module__} import load_encoder; load_encoder({DEFAULT_ENCODER!r})"
-    subprocess.run([sys.executable, "-c", download], check=True)
-    return load_encoder(DEFAULT_ENCODER)
 
 
 @pytest.fixture(scope="session")

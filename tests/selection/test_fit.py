@@ -1,6 +1,5 @@
 import json
 
-import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -13,7 +12,7 @@ from langgraph_metathinker.routing.router import read_router
 from langgraph_metathinker.training.cases import make_cases
 from langgraph_metathinker.training.style_router import fit_style_router
 from langgraph_metathinker.training.validation import covers, folds, play
-from tests.selection.replies import DISTANCE, MONEY, collected, sums, write
+from tests.selection.replies import DISTANCE, MONEY, collected, noise, sums, write
 from tests.shared import DATA, needs_data, read_rows
 
 MIXED = {"cot": 0.9, "cod": 0.5, "sot": 0.8}
@@ -26,11 +25,6 @@ def fit(encoder, tmp_path):
         return CliRunner().invoke(app, ["fit", str(file), "--out", str(tmp_path / "router.json"), *arguments])
 
     return fit
-
-
-def noise(seed=0):
-    chance = np.random.default_rng(seed)
-    return lambda problem: chance.normal(size=8)
 
 
 def test_it_prints_the_router_beside_the_best_fixed_style_and_warns_if_it_is_no_better(fit):
@@ -107,14 +101,14 @@ def test_an_input_is_never_overwritten(fit, tmp_path):
 
 
 def test_an_embedding_that_predicts_nothing_leaves_the_kinds_means(tmp_path):
-    cases = make_cases(collected(tmp_path, sums(200, MIXED)), noise())
+    cases = make_cases(collected(tmp_path, sums(200, MIXED)), noise)
     for name, style in fit_style_router(cases, "noise").kinds["arithmetic"].styles.items():
         assert style.accuracy.weights == ()
         assert style.accuracy.bias == pytest.approx(MIXED[name], abs=0.08)
 
 
 def test_folds_test_each_case_once_and_never_on_a_question_they_fitted(tmp_path):
-    cases = make_cases(collected(tmp_path, sums(12, MIXED) * 2), noise())
+    cases = make_cases(collected(tmp_path, sums(12, MIXED) * 2), noise)
     splits = list(folds(cases))
     assert sorted(id(case) for _, test in splits for case in test) == sorted(map(id, cases))
     for train, test in splits:

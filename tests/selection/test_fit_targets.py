@@ -22,7 +22,7 @@ from langgraph_metathinker.training.search import Target, fit_cascade_file, toke
 from langgraph_metathinker.training.style_router import fit_style_router
 from langgraph_metathinker.training.validation import play
 from tests.selection.ladders import by_chance, knows_its_limits, questions, response, runs_away
-from tests.selection.replies import collected, sums, write
+from tests.selection.replies import collected, noise, sums, write
 from tests.shared import DATA, needs_data, read_rows
 
 SMALL, LARGE = (response(name, "")["cost"] for name in ("small", "large"))
@@ -48,11 +48,6 @@ def report(fit):
         return printed | {each["policy"]: each for each in printed["policies"]}
 
     return report
-
-
-def noise():
-    chance = np.random.default_rng(0)
-    return lambda problem: chance.normal(size=8) / 8
 
 
 def test_by_default_it_keeps_the_best_accuracy_for_less_and_leaves_out_what_does_not_pay(report):
@@ -160,14 +155,14 @@ def test_priced_and_unpriced_candidates_are_refused(fit):
 
 
 def test_many_styles_of_one_model_get_a_bounded_number_of_follow_ups(tmp_path):
-    cases = make_cases(collected(tmp_path, sums(20, {f"style{i}": 0.7 for i in range(24)})), noise())
+    cases = make_cases(collected(tmp_path, sums(20, {f"style{i}": 0.7 for i in range(24)})), noise)
     profile = fit_style_router(cases, "noise").kinds["arithmetic"]
     assert (len(profile.styles), len(profile.steps)) == (24, 70)
 
 
 @pytest.mark.parametrize("respond", [knows_its_limits, runs_away])
 def test_the_fits_own_estimate_is_what_the_policy_does(tmp_path, respond):
-    cases = in_dollars(make_cases(collected(tmp_path, questions(200, respond)), noise()))
+    cases = in_dollars(make_cases(collected(tmp_path, questions(200, respond)), noise))
     router, unit = fit_cascade_file(cases, Target(), "noise", priced=True), token_dollars(cases)
     lineup = tuple(Capped(*each) for each in router.cascade.caps.items())
     estimate = CascadeFitter(fit_arms(cases, unit), np.zeros(200, dtype=bool)).cascade(
