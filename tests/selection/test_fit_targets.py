@@ -163,14 +163,17 @@ def test_many_styles_of_one_model_get_a_bounded_number_of_follow_ups(tmp_path):
 @pytest.mark.parametrize("respond", [knows_its_limits, runs_away])
 def test_the_fits_own_estimate_is_what_the_policy_does(tmp_path, respond):
     cases = in_dollars(make_cases(collected(tmp_path, questions(200, respond)), noise))
-    router, unit = fit_cascade_file(cases, Target(), "noise", priced=True), token_dollars(cases)
+    # Not a loss or a cost: the search for one ends on a toss-up, which the two may call differently.
+    router = fit_cascade_file(cases, Target(cost_weight=0.05), "noise", priced=True)
+    unit = token_dollars(cases)
     lineup = tuple(Capped(*each) for each in router.cascade.caps.items())
     estimate = CascadeFitter(fit_arms(cases, unit), np.zeros(200, dtype=bool)).cascade(
         lineup, router.cost_weight
     )
     played = [play(router, case, "medium") for case in cases]
+    assert any(len(each.tried) > 1 for each in played)
     assert fmean(each.cost for each in played) == pytest.approx(unit * estimate.cost.mean(), rel=0.05)
-    assert fmean(each.score for each in played) == pytest.approx(estimate.score.mean(), abs=0.02)
+    assert fmean(each.score for each in played) == pytest.approx(estimate.score.mean(), abs=0.01)
 
 
 @needs_data
