@@ -192,6 +192,16 @@ def test_a_broken_folder_says_what_is_wrong(saved_folder, file, content, cause):
     assert cause in refusal(f"local:{saved_folder}")
 
 
+@pytest.mark.parametrize(
+    ("name", "sent"),
+    [("gpt-5.4-mini@low", ("gpt-5.4-mini", "low")), ("mine@20260101", ("mine@20260101", None))],
+)
+def test_a_name_may_end_in_a_thinking_level(monkeypatch, name, sent):
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    model = load_model(f"openai:{name}")
+    assert (model.model_name, model.reasoning_effort) == sent
+
+
 def test_another_openai_server_needs_no_key_and_is_asked_for_usage(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     assert "".join(chunk.text for chunk in load_model("openai:qwen3:8b").stream(CAPITAL)) == "Paris"

@@ -10,7 +10,7 @@ from langgraph_metathinker.candidates import LEVELS, Candidate, Rung
 from langgraph_metathinker.llm.prices import dollars, is_priced, require_prices
 from langgraph_metathinker.llm.thinking import at_lowest_level, thinks, with_level
 from langgraph_metathinker.llm.wrappers import innermost, model_name, own_name, resolved
-from langgraph_metathinker.models import ChatModel, load_model
+from langgraph_metathinker.models import ChatModel, load_as_named
 
 # Words that follow an @ in real model names, as on Vertex AI.
 _VERSION_WORDS = ("default", "latest", "stable")
@@ -53,7 +53,7 @@ def load_ladder(models: Any) -> Ladder:
     given = list(models) if is_list else [models]
     if not given:
         raise ValueError("The list of candidates is empty: give at least one model, cheapest first.")
-    load_named = cache(load_model)  # two levels of one local model share its weights
+    load_named = cache(load_as_named)  # two levels of one local model share its weights
     rungs = tuple(
         _load(each if isinstance(each, Candidate) else Candidate(each), load_named) for each in given
     )
@@ -85,7 +85,7 @@ def _load(candidate: Candidate, load_named: Callable[[str], ChatModel]) -> Rung:
         if level and named_level and level != named_level:
             raise ValueError(f"{name!r} names one thinking level and reasoning_effort={level!r} another.")
     else:
-        model, named_level = load_model(candidate.model), None
+        model, named_level = load_as_named(candidate.model), None
         name = model_name(model)
     if level and not named_level:
         name = f"{name}@{level}"

@@ -40,10 +40,23 @@ def default_model_name() -> str:
 def load_model(model: str | Runnable[Any, Any]) -> ChatModel:
     """The chat model for `"provider:name"` or `"local:<hub id or folder>"`; a chat model is returned as is.
 
+    Args:
+        model: A name, which may end in a thinking level such as `@low`, or a chat model.
+
     Raises:
         ImportError: A package is missing. The one-line message names the remedy.
-        ValueError: The name, a key or the model's files are wrong. Likewise.
+        ValueError: The name, its level, a key or the model's files are wrong. Likewise.
     """
+    if isinstance(model, str) and "@" in model:
+        # Only `llm` knows how each provider takes a level, and it imports this module.
+        from langgraph_metathinker.llm.ladder import load_ladder
+
+        return load_ladder(model).rungs[0].model
+    return load_as_named(model)
+
+
+def load_as_named(model: str | Runnable[Any, Any]) -> ChatModel:
+    """Like `load_model`, but any @ is part of the name."""
     if isinstance(model, Runnable):
         return model
     if not isinstance(model, str):
