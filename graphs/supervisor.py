@@ -11,13 +11,16 @@ from langgraph_supervisor import create_supervisor
 from langgraph_metathinker import create_metathinker
 from langgraph_metathinker.models import default_model_name, load_model
 
+PROMPT = "Never work anything out yourself. Call transfer_to_thinker, and afterwards repeat its answer."
+
 
 def create_graph() -> CompiledStateGraph[Any, Any, Any, Any]:
     model = load_model(default_model_name())
     worker = create_metathinker(model, name="thinker")
-    return create_supervisor([worker], model=model, prompt="Give sums and puzzles to the thinker.").compile()
+    return create_supervisor([worker], model=model, prompt=PROMPT).compile()
 
 
 if __name__ == "__main__":
-    for message in create_graph().invoke({"messages": [("user", "Make 24 from 3 3 8 8")]})["messages"]:
+    question = "Six eggs cost $3. What do ten cost?"
+    for message in create_graph().invoke({"messages": [("user", question)]})["messages"]:
         message.pretty_print()

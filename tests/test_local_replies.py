@@ -71,6 +71,7 @@ def test_an_unknown_level_is_refused_with_the_valid_ones(replying):
         (f"<tool_call>[{CALL}, {CALL}]</tool_call>", "", 2),
         (f"<tool_call>{CALL}", "", 1),
         (CALL, "", 1),
+        (f"I will ask:\n\n{CALL}\n\nThe tool said that it snows.", "I will ask:\n\n", 1),
         (f"\n```json\n{CALL}\n```", "", 1),
     ],
 )
@@ -85,7 +86,14 @@ def test_calls_are_read_as_small_models_write_them_and_never_streamed_as_text(re
 
 @pytest.mark.parametrize(
     "written",
-    ["1 < 2, and <b>so</b> on <tool", '{"name": "Ana"}', "[]", '<tool_call>{"name": "weather", "ar'],
+    [
+        "1 < 2, and <b>so</b> on <tool",
+        '{"name": "Ana"}',
+        "[]",
+        '<tool_call>{"name": "weather", "ar',
+        'Here:\n{"name": "Ana"}\nDone.',
+        f"A call looks like {CALL}.",
+    ],
 )
 def test_what_is_not_a_call_stays_text(replying, written):
     reply = replying(written).bind_tools([weather]).invoke("Snow?")

@@ -18,6 +18,7 @@ Tool = dict[str, Any]
 
 _TAGGED = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.DOTALL)
 _FENCED = re.compile(r"\s*```\w*(.*)```\s*", re.DOTALL)
+_JSON_LINE = re.compile(r"^\{.*", re.MULTILINE)
 
 
 def as_text_messages(messages: Sequence[BaseMessage], tools: Sequence[Tool]) -> list[dict[str, str]]:
@@ -50,7 +51,7 @@ def plain_length(reply: str) -> int:
     """How much of an unfinished reply cannot be part of a call, and so can be shown."""
     if reply.lstrip()[:1] in "{[`":
         return 0
-    start = re.search(r"<(tool_call>|[a-z_]*\Z)", reply)
+    start = re.search(r"<(tool_call>|[a-z_]*\Z)|^\{", reply, re.MULTILINE)
     return start.start() if start else len(reply)
 
 
@@ -63,14 +64,24 @@ def read_calls(reply: str, tools: Sequence[Tool]) -> tuple[str, list[ToolCallChu
         return "" if found else tagged[0]
 
     text = _TAGGED.sub(take, reply)
-    # Small models often leave the tags out. JSON alone is a call only if it names a tool on offer.
-    untagged = _parsed(fenced[1] if (fenced := _FENCED.fullmatch(reply)) else reply)
-    if untagged and {call["name"] for call in untagged} <= {tool["name"] for tool in tools}:
-        text, calls = "", untagged
+    if not calls:
+        text, calls = _untagged(reply, {tool["name"] for tool in tools})
     return text, [
         tool_call_chunk(name=call["name"], args=_arguments(call), id=f"call_{uuid4().hex[:24]}", index=index)
         for index, call in enumerate(calls)
     ]
+
+
+def _untagged(reply: str, offered: set[str]) -> tuple[str, list[dict[str, Any]]]:
+    """Small models often leave the tags out. JSON alone, or on a line of its own, may name a tool on offer.
+
+    What follows such a line is dropped: it is the model's guess at a result that it has not seen.
+    """
+    whole = fenced[1] if (fenced := _FENCED.fullmatch(reply)) else reply
+    for start, written in [(0, whole), *((line.start(), line[0]) for line in _JSON_LINE.finditer(reply))]:
+        if (calls := _parsed(written)) and {call["name"] for call in calls} <= offered:
+            return reply[:start], calls
+    return reply, []
 
 
 def _parsed(text: str) -> list[dict[str, Any]]:
