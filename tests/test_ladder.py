@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage
 
 from langgraph_metathinker import Budget, Candidate, Price, Verdict, create_metathinker
 from tests.fakes import APPLES, cut_off, scripted
+from tests.mock_provider import MockProvider
 
 TOAST = "Write a toast for my sister's wedding."
 DOWN = ConnectionError("down")
@@ -170,3 +171,27 @@ def test_a_limit_in_dollars_needs_prices(run):
         create_metathinker(scripted(), budget=Budget(max_cost=1))
     with pytest.raises(ValueError, match="price"):
         run(create_metathinker(scripted()), APPLES, budget={"max_cost": 1})
+
+
+@pytest.mark.parametrize(
+    ("name", "trusted"),
+    [
+        ("HuggingFaceTB/SmolLM3-3B", False),
+        ("SmolLM2-360M-Instruct", False),
+        ("qwen3:1.7b", False),
+        ("llama-3.2-1b-instruct", False),
+        ("qwen3:4b", True),
+        ("Qwen3-30B-A3B", True),
+        ("qwen2.5-14b-instruct-1m", True),
+        ("mixtral-8x7b", True),
+        ("gpt-4.1-nano", True),
+    ],
+)
+def test_a_very_small_models_confidence_is_not_asked_for_or_believed(name, trusted, run):
+    with MockProvider(says(1, 100)) as provider:
+        first = Candidate(provider.model(model=name), name="a")
+        graph = create_metathinker([first, Candidate(scripted(reason=says(2)), name="b")])
+        reasoning = run(graph, APPLES)
+    assert tried(reasoning) == ("a" if trusted else "ab")
+    assert ("Confidence:" in provider.requests[0].text) == trusted
+    assert ("too small a model" in reasoning["rationale"]) != trusted

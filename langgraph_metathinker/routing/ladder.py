@@ -1,8 +1,10 @@
 """The policy for several candidates and no router: start cheap, and climb until there is evidence."""
 
+import re
 from dataclasses import replace
 
 from langgraph_metathinker.jobs import Routine
+from langgraph_metathinker.llm.wrappers import model_name
 from langgraph_metathinker.results import Attempt, answered
 from langgraph_metathinker.routing.policy import MAX_ATTEMPTS, Decision, Policy, ending, two_agree, votes_for
 from langgraph_metathinker.selection.base import Choice, TurnView
@@ -10,6 +12,9 @@ from langgraph_metathinker.styles import DIRECT, Style
 
 # The lowest threshold that did no worse than a fixed mix of models: see benchmarks/README.md.
 CONFIDENCE_THRESHOLD = 0.95
+# The confidence of a 4B model told its right answers from its wrong ones, and that of a 3B model did not.
+_MIN_BILLIONS = 4
+_SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])(?:(?P<billions>\d+(?:\.\d+)?)b|\d{3}m)(?![a-z\d])")
 
 
 class LadderPolicy(Policy):
@@ -54,7 +59,7 @@ class LadderPolicy(Policy):
             return "Two attempts agree."
         if last["outcome"] == "unchecked" and _is_unverifiable(view):
             return "Nothing can check this reply."
-        if view.effort == "medium" and last["outcome"] == "unchecked" and _is_confident(last):
+        if view.effort == "medium" and last["outcome"] == "unchecked" and self._is_confident(last):
             return f"{last['candidate']} stated {last['stated_confidence']:.0%} confidence, which is enough."
         # A weak model that cannot tell may only be weak, but a question for the user is the reply.
         if last.get("declined") and ("?" in last["text"] or "？" in last["text"]):
@@ -74,7 +79,7 @@ class LadderPolicy(Policy):
         return Choice(
             Style(**style) if isinstance(style, dict) else view.styles.get(style, DIRECT),
             view.likely_kind,
-            f"{_shortfall(_last_by_model(view), view)}, so {name} is next.",
+            f"{self._shortfall(_last_by_model(view), view)}, so {name} is next.",
             candidate=name,
             may_be_open=view.may_be_open,
             as_written=notes.get("as_written", False),
@@ -117,29 +122,38 @@ class LadderPolicy(Policy):
         return [name for name in names[position + 1 :] if name not in tried]
 
     def _confidence_matters(self, view: TurnView, candidate: str) -> bool:
-        return view.effort == "medium" and bool(self._untried_above(view, candidate))
+        can_climb = view.effort == "medium" and bool(self._untried_above(view, candidate))
+        return can_climb and not self._is_too_small(candidate)
+
+    def _is_confident(self, attempt: Attempt) -> bool:
+        stated = round(attempt.get("stated_confidence", 0), 6)
+        return stated >= CONFIDENCE_THRESHOLD and not self._is_too_small(attempt["candidate"])
+
+    def _is_too_small(self, candidate: str | None) -> bool:
+        """Whether its model's name gives a size at which stated confidence is no evidence."""
+        rung = self.rungs.get(candidate or "")
+        size = _SIZE_IN_NAME.search(model_name(rung.model).lower()) if rung else None
+        return size is not None and float(size["billions"] or 0) < _MIN_BILLIONS
+
+    def _shortfall(self, attempt: Attempt, view: TurnView) -> str:
+        """Why an attempt was not enough, as the start of a sentence."""
+        name = attempt["candidate"]
+        if attempt["outcome"] != "unchecked":
+            return ending(attempt, str(name))
+        if view.effort == "high":
+            return f"The answer of {name} needs a second opinion"
+        if self._is_too_small(name):
+            return f"{name} is too small a model for its own confidence to count"
+        if "stated_confidence" not in attempt:
+            return f"{name} stated no confidence"
+        stated = attempt["stated_confidence"]
+        return f"{name} stated {stated:.0%} confidence, below {CONFIDENCE_THRESHOLD:.0%}"
 
 
 def _is_unverifiable(view: TurnView) -> bool:
     return (view.kind == "open" or view.may_be_open) and not view.has_checks
 
 
-def _is_confident(attempt: Attempt) -> bool:
-    return round(attempt.get("stated_confidence", 0), 6) >= CONFIDENCE_THRESHOLD
-
-
 def _last_by_model(view: TurnView) -> Attempt:
     """A domain's solver makes attempts too, and they have no candidate."""
     return next((each for each in reversed(view.attempts) if each["candidate"]), view.attempts[-1])
-
-
-def _shortfall(attempt: Attempt, view: TurnView) -> str:
-    """Why an attempt was not enough, as the start of a sentence."""
-    name = attempt["candidate"]
-    if attempt["outcome"] != "unchecked":
-        return ending(attempt, str(name))
-    if view.effort == "high":
-        return f"The answer of {name} needs a second opinion"
-    if "stated_confidence" not in attempt:
-        return f"{name} stated no confidence"
-    return f"{name} stated {attempt['stated_confidence']:.0%} confidence, below {CONFIDENCE_THRESHOLD:.0%}"
