@@ -136,11 +136,11 @@ class Caller:
 
     @property
     def seconds_left(self) -> float:
-        return self.budget.max_seconds - self.total["seconds"]
+        return self.budget.max_seconds - self._before["seconds"] - (time.monotonic() - self._started)
 
     @property
     def calls_left(self) -> int:
-        return self.budget.max_calls - self.total["calls"]
+        return self.budget.max_calls - self._before["calls"] - self._own["calls"]
 
     @property
     def tokens_left(self) -> int:

@@ -80,7 +80,7 @@ class Provider:
     @property
     def level(self) -> str | None:
         """The level that the settings ask for: "on" if they name none, and None if they are silent."""
-        found = (_level_in(group.get(switch)) for group in self.groups for switch in _SWITCHES)
+        found = (_level_in(group[switch]) for group in self.groups for switch in _SWITCHES if switch in group)
         levels = list(filter(None, found))
         if levels[:1] == ["on"]:  # another setting may say how much
             return next((level for level in levels if level not in ("on", "none")), "on")
