@@ -72,7 +72,8 @@ def print_judging(grades: Sequence["Grade"]) -> None:
         return
     spent = figures.spending(reduce(add_usage, (grade["usage"] for grade in judged)))
     err.print(
-        f"The judge graded {len(judged):,} replies for {spent}, which is counted apart.", soft_wrap=True
+        f"The judge graded {len(judged):,} of the replies for {spent}, which is counted apart.",
+        soft_wrap=True,
     )
     if unclear := sum(grade.get("unclear", False) for grade in judged):
         warn(

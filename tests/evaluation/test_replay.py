@@ -115,6 +115,19 @@ def test_stored_files_of_version_1_open():
     assert [result["correct"] for result in read_run(STORED / "run-v1.jsonl").results].count(True) == 5
 
 
+def test_stored_files_of_version_2_open():
+    graded, judged, compared = read_collected(STORED / "collect-v2.jsonl")
+    cheap = graded.responses["openai:gpt-4.1-nano/sot"]
+    assert (cheap.answer, cheap.stated_confidence, cheap.cost) == ("2", 0.99, 0.000017)
+    assert judged.responses["openai:gpt-4.1-nano/direct"].grade["reason"] == "Both name scattering."
+    assert (compared.reference, compared.asked_twice) == ("openai:gpt-4.1/sot", True)
+    assert [each.correct for each in compared.responses.values()] == [False, True]
+
+    results = read_run(STORED / "run-v2.jsonl").results
+    assert [each["policy"] for each in results] == ["auto", "reference", "auto", "auto"]
+    assert [each["stated_confidence"] for each in results[-1]["reasoning"]["attempts"]] == [0.4, 0.99]
+
+
 @pytest.mark.parametrize(("read", "name"), [(read_collected, "collect-v1.jsonl"), (read_run, "run-v1.jsonl")])
 def test_a_newer_version_gets_a_clear_error(read, name):
     first = json.loads((STORED / name).read_text().splitlines()[0])

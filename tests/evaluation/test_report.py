@@ -249,7 +249,7 @@ def test_the_page_of_tune_speaks_of_agreement_and_shows_the_judges_reason():
         "The reference is the reply of x:big: A full",
         "The judge's verdict: worse than the reference. It leaves out <the> refund.",
         "x:small, cot, unchecked, $0.0010.",
-        "A judge graded 200 replies for $0.20 in all",
+        "A judge graded 200 of the replies for $0.20 in all",
     ):
         assert part in text
 
