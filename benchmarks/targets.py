@@ -158,13 +158,13 @@ def _print_policies(title: str, run: Run) -> None:
 
 
 def _write(run: Run, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
     policies = {name: results[0]["effort"] for name, results in run.items()}
     settings = {"model": None, "replay": True, "folds": FOLDS, "policies": policies}
     # This keeps the two runs apart if they are reported together.
     datasets = {result["dataset"]: path.stem for result in run["cot"]}
     journal = Journal(path, "run", {**settings, "datasets": datasets, "routers": {}})
-    journal.prepare()
     for row in (journal.stamp, *(result for results in run.values() for result in results)):
         journal.append(row)
 
