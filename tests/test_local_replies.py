@@ -39,7 +39,7 @@ def replying(tmp_path, monkeypatch):
     pytest.importorskip("mistralrs")
     for name in ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]:
         (tmp_path / name).write_text("{}")
-    (tmp_path / "chat_template.jinja").write_text("{{ enable_thinking }}")
+    (tmp_path / "chat_template.jinja").write_text("{{ enable_thinking }}<think>")
 
     def replying(*replies, **settings):
         monkeypatch.setattr(LocalChatModel, "_load", lambda *_: ScriptedRuntime(replies))
@@ -55,6 +55,29 @@ def test_thinking_stays_out_of_the_text_and_is_counted(replying, level, thought)
     assert reply.additional_kwargs.get("reasoning_content", "") == "Hmm."[:thought]
     assert reply.usage_metadata["output_token_details"] == {"reasoning": thought}
     assert reply.usage_metadata["output_tokens"] == thought + 6
+
+
+@pytest.mark.parametrize(
+    ("level", "sent"),
+    [("high", "Be brief.\n\nReason inside <think> tags before you reply."), ("none", "Be brief.")],
+)
+def test_a_system_message_does_not_displace_the_request_to_think(replying, level, sent):
+    model = replying("Paris", reasoning_effort=level)
+    model.invoke([("system", "Be brief."), ("user", "Where?")])
+    assert [turn["content"] for turn in model._runtime.requests[0].messages] == [sent, "Where?"]
+
+
+def test_with_no_system_message_the_template_asks_for_thinking_by_itself(replying):
+    model = replying("Paris")
+    model.invoke("Where?")
+    assert model._runtime.requests[0].messages == [{"role": "user", "content": "Where?"}]
+
+
+def test_a_model_that_marks_its_thinking_otherwise_is_not_told_of_think_tags(replying, tmp_path):
+    (tmp_path / "chat_template.jinja").write_text("{{ enable_thinking }}")
+    model = replying("Paris")
+    model.invoke([("system", "Be brief."), ("user", "Where?")])
+    assert model._runtime.requests[0].messages[0]["content"] == "Be brief."
 
 
 def test_an_unknown_level_is_refused_with_the_valid_ones(replying):

@@ -5,7 +5,7 @@
 
 A measurement needs throughput and not a quick single reply. This runs all open requests as one batch, with
 8-bit weights and activations, which on a core with AVX-512 VNNI is several times faster than llama.cpp.
-It always takes the likeliest token, and thinks only if a request turns `enable_thinking` on.
+It always takes the likeliest token. If a request turns `enable_thinking` on, it thinks as `local:` does.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from torch.nn.functional import rms_norm, silu
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from langgraph_metathinker.models.files import model_folder
+from langgraph_metathinker.models.local import told_to_think
 
 README = Path(__file__).parents[2] / "README.md"
 MAX_BATCH = 160
@@ -167,8 +168,9 @@ def generate(model, waiting):
 
 def complete(request, tokenizer, waiting):
     thinks = request.get("chat_template_kwargs", {}).get("enable_thinking", False)
+    messages = told_to_think(request["messages"]) if thinks else request["messages"]
     prompt = tokenizer.apply_chat_template(
-        request["messages"], add_generation_prompt=True, enable_thinking=thinks, tokenize=False
+        messages, add_generation_prompt=True, enable_thinking=thinks, tokenize=False
     )
     cut = prompt.rfind("<|im_start|>user")
     prefix, rest = (tokenizer.encode(part, add_special_tokens=False) for part in (prompt[:cut], prompt[cut:]))

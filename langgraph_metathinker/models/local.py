@@ -35,6 +35,9 @@ from langgraph_metathinker.models.tool_calls import (
 _loaded: WeakValueDictionary[tuple[object, ...], Runtime] = WeakValueDictionary()
 _loading = threading.Lock()
 
+# It has no closing tag, because SmolLM3's template takes "/think" for a switch and cuts it out.
+THINK = "Reason inside <think> tags before you reply."
+
 
 class LocalChatModel(BaseChatModel):
     """A text model from a folder or from Hugging Face, run on this machine.
@@ -60,6 +63,7 @@ class LocalChatModel(BaseChatModel):
 
     _runtime: Runtime = PrivateAttr()
     _can_think: bool = PrivateAttr()
+    _has_think_tags: bool = PrivateAttr()
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -69,7 +73,8 @@ class LocalChatModel(BaseChatModel):
                 'A local model needs the "local" extra: run `pip install ".[local]"` in the checkout.'
             )
         folder = model_folder(self.model)
-        self._can_think = "enable_thinking" in chat_template(folder)
+        template = chat_template(folder)
+        self._can_think, self._has_think_tags = "enable_thinking" in template, "<think>" in template
         self._thinks(self.reasoning_effort)
         self.profile = {
             "tool_calling": True,
@@ -184,13 +189,15 @@ class LocalChatModel(BaseChatModel):
     ) -> Iterator[ChatGenerationChunk]:
         tools = [convert_to_openai_tool(tool)["function"] for tool in kwargs.get("tools") or ()]
         forced = kwargs.get("tool_choice") == "required"
+        # A forced call is held to its schema from the first token, which leaves no place to think.
+        thinking = self._thinks(kwargs.get("reasoning_effort", self.reasoning_effort)) and not forced
+        turns = as_text_messages(messages, tools)
         request = Request(
-            messages=as_text_messages(messages, tools),
+            messages=told_to_think(turns) if thinking and self._has_think_tags else turns,
             max_tokens=kwargs.get("max_tokens", self.max_tokens),
             temperature=kwargs.get("temperature", self.temperature),
             stop=stop or None,
-            # A forced call is held to its schema from the first token, which leaves no place to think.
-            thinking=self._thinks(kwargs.get("reasoning_effort", self.reasoning_effort)) and not forced,
+            thinking=thinking,
             json_schema=call_schema(tools) if forced else None,
         )
         for message in _as_chunks(self._runtime.stream(request), tools, self.model):
@@ -211,6 +218,13 @@ class LocalChatModel(BaseChatModel):
             # A cancelled task's traceback would keep the stream, and so the model, going.
             # `close()` is no option: the thread may still be inside it.
             del chunks
+
+
+def told_to_think(turns: list[dict[str, str]]) -> list[dict[str, str]]:
+    """A system message replaces the template's own request to think, and SmolLM3 then often does not."""
+    if not turns or turns[0]["role"] != "system":
+        return turns
+    return [{"role": "system", "content": f"{turns[0]['content']}\n\n{THINK}"}, *turns[1:]]
 
 
 def _as_chunks(deltas: Iterator[Delta], tools: Sequence[Tool], model_name: str) -> Iterator[AIMessageChunk]:
