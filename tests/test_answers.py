@@ -52,10 +52,42 @@ def test_small_cases(case):
         ("She earns 990 dollars in 2 weeks.", "990"),
         ("```python\nprint(6 * 3)\n```\nSo she has 18 eggs.", "18"),
         ("They meet at 3:45.", None),
+        ("Answer: Ann sends 320 letters in a 5-day week.", "320"),
+        ("So she gets 40 cups from a 2-gallon jug.", "40"),
+        ("Answer: Ann will need 7 pounds of butter to make 28 dozen rolls.", "7"),
+        ("It takes 3 hours to drive 120 miles.", "3"),
+        ("Ann spends $3 and has to earn 5 dollars.", "5"),
+        ("We add 3 pens to get 7 pens.", "7"),
+        ("The correct answer is actually:\n42", "42"),
+        ("The answer is as follows: 42", "42"),
+        ("Answer: It is a 5-day trip.", "5"),
+        ("Answer: The winner, Ann, waits 4 minutes before the loser, Bob, arrives.", "4"),
+        ("Answer: Ann, Bob, and 2 others", "Ann, Bob, and 2 others"),
     ],
 )
 def test_numeric_replies(reply, expected):
     assert find_answer(reply, kind="arithmetic") == expected
+
+
+def test_words_that_lead_up_to_an_answer_that_was_cut_off_are_no_answer():
+    reply = "The correct answer is actually:\n- 3 items: 59.97\n- tax: 4.79"
+    assert find_answer(reply, kind="arithmetic", finished=False) is None
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ("8 pens will cost $12.00", "12"),
+        ("8 boxes of pens cost 12 dollars", "12"),
+        ("9 pens will cost $12", None),
+        ("8 pens are in the 3 boxes", None),
+        ("8 dollars 50 cents", None),
+        ("8 pens cost $12 or $13", None),
+    ],
+)
+def test_a_sentence_may_open_with_a_count_that_the_question_gave(stated, expected):
+    question = "A shop has 3 boxes of pens at $1.50 a pen. How much do 8 pens cost?"
+    assert find_answer(f"Answer: {stated}", kind="arithmetic", question=question) == (expected or stated)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,8 @@ _MARKER = re.compile(
       )
     | (?P<phrase>
           \b (?:{_ANSWER}|(?:correct|best)\ (?:choice|option)) (?:\ (?:{_FINAL}))?
-          \ (?:is|would\ be|should\ be|must\ be|es|é|est|ist|lautet|è) \b (?!\ not\b) [*_]{{0,3}} :?
+          \ (?:is|would\ be|should\ be|must\ be|es|é|est|ist|lautet|è) \b (?!\ not\b)
+          (?: \ (?:actually|therefore|thus|simply|as\ follows|the\ following) (?=:) )? [*_]{{0,3}} :?
         | 答案[是为為][:：]? | 答えは | 정답은
       )
     | (?P<next_question> ^ (?:question|q|problem|{_QUESTION_LABEL}) \ ?[:：] )

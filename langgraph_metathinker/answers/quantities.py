@@ -188,6 +188,10 @@ _CIRCUMSTANCE = re.compile(
     r"(?:(?:[a-z]+ing|first|last|next|its|his|her|their) )?$",
     re.IGNORECASE,
 )
+_PURPOSE = re.compile(
+    r"\b(?:needs?|takes?|took|costs?|spends?|spent|uses?) \$?\d[\d.,]*(?: (?!and )[a-z]+){0,4} to [a-z]+ $"
+)
+_ADJECTIVE = re.compile(r"-[a-z]{3}")
 _BOUND = re.compile(
     r"(?:\b(not|least|most|minus|negative|remainder|root|half|twice|or)(?: of)?|(than|n't|[<>≤≥≠])) ?$"
 )
@@ -239,14 +243,34 @@ def _concluding_number(plain: str) -> re.Match[str] | None:
         return None
     if equals:
         return numbers[0]
-    # In "she earns 990 dollars in 2 weeks", the 2 is only a circumstance.
-    free = [each for each in numbers if not _CIRCUMSTANCE.search(plain, 0, each.start())]
+    free = [each for each in numbers if not _is_circumstance(each)]
     return (free or numbers)[-1]
+
+
+def _is_circumstance(number: re.Match[str]) -> bool:
+    """As the 2 is in "$90 in 2 weeks", "$90 for a 2-week job" and "$90 to buy 2 coats"."""
+    before, after = number.string[: number.start()], number.string[number.end() :]
+    return bool(_CIRCUMSTANCE.search(before) or _PURPOSE.search(before) or _ADJECTIVE.match(after))
 
 
 # "p = 3 and q = 16, so p + q = 19"
 _FINAL_EQUATION = re.compile(r", (?:so|thus|therefore|hence),? ([^=,]{1,40})= ?([^=]{1,40})$")
 _ALGEBRA = re.compile(r"\b(?:sqrt|pi\b)|\d(?:pi|sqrt|[a-z]\b)|\^|\b[a-z] ?[-+*/=<>]|[-+*/] ?[a-z]\b")
+_NAME_IN_COMMAS = re.compile(r", [A-Z][a-z]+,(?= (?!(?:and|or|then)\b)[a-z])")
+_COUNTED_SUBJECT = re.compile(
+    r" [a-z][a-z ]* (?:will|would|costs?|weighs?|takes?|holds?|makes?|needs?|are|is) "
+)
+
+
+def quantity_for_given_count(phrase: str, question: str) -> Quantity | None:
+    """The result of "8 pens will cost $12", if the question gives the 8 and not the 12."""
+    plain = plain_text(phrase)
+    count = NUMBER.match(plain)
+    if not (count and _COUNTED_SUBJECT.match(plain, count.end())):
+        return None
+    result = quantity_in_answer(plain[count.end() :].lstrip())
+    given = {normal_form(number) for number in NUMBER.finditer(question)}
+    return result if result and normal_form(count) in given and result.amount not in given else None
 
 
 def quantity_in_answer(phrase: str) -> Quantity | None:
@@ -263,7 +287,8 @@ def quantity_in_answer(phrase: str) -> Quantity | None:
         result = None if has_parts else read_quantity(last.strip())
         return result and replace(result, label="=".join(working))
     is_sentence = len(re.findall(r"[^\W\d_]{2,}", plain)) >= 2 and not NUMBER.match(plain)
-    is_plan = len(re.findall(r"[,;] |\bthen\b|->|→", plain)) >= 2 or " or " in plain
+    breaks = re.findall(r"[,;] |\bthen\b|->|→", _NAME_IN_COMMAS.sub("", plain))
+    is_plan = len(breaks) >= 2 or " or " in plain
     # "Vendor A, by $100" and "Ann: 5, Bob: 7" are lists of parts, since no clause holds the number.
     is_list = re.search(r"[,;] (?:\w+:? )?[-$€£]?\d[\d,.]*%?(?: \w+)?$", plain)
     bold = emphasized(phrase)
