@@ -14,20 +14,27 @@ from pathlib import Path
 from statistics import fmean, quantiles
 
 from benchmarks.recorded import accuracy, gain, print_heading, print_row
+from langgraph_metathinker.answers import Answer
 from langgraph_metathinker.budget import priced_tokens
 from langgraph_metathinker.evaluation.collected import read_collected
 from langgraph_metathinker.evaluation.files import json_lines
 
 HERE = Path(__file__).parent
-KEPT = ("text", "answer", "correct", "finished", "stated_confidence", "input_tokens", "output_tokens")
+TOKENS = ("input_tokens", "output_tokens", "reasoning_tokens")
+KEPT = ("text", "answer", "finished", "stated_confidence", *TOKENS)
+
+
+def kept_reply(row, reply):
+    """A short answer is graded again by today's reader. Prose keeps the run's verdict."""
+    answer = reply.answer and Answer(reply.answer, reply.stated_answer)
+    correct = reply.correct if (reply.kind or row.kind) == "open" else row.question.is_right(answer)
+    return {"correct": correct, **{name: getattr(reply, name) for name in KEPT}}
 
 
 def keep(run, files):
     with (HERE / f"{run}.jsonl").open("w", encoding="utf-8") as out:
         for row in (row for file in files for row in read_collected(file)):
-            replies = {
-                key: {name: getattr(reply, name) for name in KEPT} for key, reply in row.responses.items()
-            }
+            replies = {key: kept_reply(row, reply) for key, reply in row.responses.items()}
             kept = {"dataset": row.dataset, "id": row.question.id, "responses": replies}
             print(json.dumps(kept, ensure_ascii=False), file=out)
 
