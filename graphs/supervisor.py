@@ -11,7 +11,10 @@ from langgraph_supervisor import create_supervisor
 from langgraph_metathinker import create_metathinker
 from langgraph_metathinker.models import default_model_name, load_model
 
-PROMPT = "Never work anything out yourself. Call transfer_to_thinker, and afterwards repeat its answer."
+PROMPT = (
+    "You route requests and cannot solve them. For every new question, call the tool transfer_to_thinker. "
+    "Once the thinker has replied, repeat its answer."
+)
 
 
 def create_graph() -> CompiledStateGraph[Any, Any, Any, Any]:

@@ -119,6 +119,7 @@ class Settings:
             interrupted=bool(turn["stopped"] or turn["streamed_id"] or turn["tool_request"]),
             unsolvable=turn["unsolvable"],
             memo=turn["memo"],
+            goal=domain.goal if domain else "",
         )
 
 

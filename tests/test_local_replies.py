@@ -80,6 +80,10 @@ def test_a_model_that_marks_its_thinking_otherwise_is_not_told_of_think_tags(rep
     assert model._runtime.requests[0].messages[0]["content"] == "Be brief."
 
 
+def test_blank_lines_before_a_reply_are_dropped_and_its_indentation_is_kept(replying):
+    assert replying("\n\n  pass\n\nDone").invoke("Code?").content == "  pass\n\nDone"
+
+
 def test_an_unknown_level_is_refused_with_the_valid_ones(replying):
     with pytest.raises(ValueError, match="use none, low, medium, high"):
         replying("Paris").model_copy(update={"reasoning_effort": "max"}).invoke("Where?")

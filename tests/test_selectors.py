@@ -196,5 +196,6 @@ def test_the_showcase_is_solved_by_a_synthesized_hybrid(run):
         ("wide_then_deep", "confirmed"),
     ]
     assert "25" in model.calls[1].last
+    assert "only + - * / and brackets" in model.calls[1].last
     expanded = [node["depth"] for node in reasoning["attempts"][1]["tree"] if node["status"] == "expanded"]
     assert expanded == [0, 1, 1, 2, 2]

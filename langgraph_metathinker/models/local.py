@@ -231,7 +231,8 @@ def _as_chunks(deltas: Iterator[Delta], tools: Sequence[Tool], model_name: str) 
     """Keeps thinking and tool calls out of the text, and puts the counts on the last chunk."""
     reply, shown, reasoning_tokens = "", 0, 0
     for delta in deltas:
-        reply += delta.text
+        # A chat template's blank lines after the thinking block are no part of the reply.
+        reply = (reply + delta.text).lstrip("\n")
         message = AIMessageChunk(content="")
         if delta.thinking:
             message.additional_kwargs["reasoning_content"] = delta.thinking

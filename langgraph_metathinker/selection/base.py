@@ -75,6 +75,8 @@ class TurnView:
     unsolvable: bool = False
     """Code has proved that there is no answer."""
     memo: Any = None
+    goal: str = ""
+    """What an answer must be, in the words of the domain that recognised the question."""
 
     @cached_property
     def needs_prose(self) -> bool:

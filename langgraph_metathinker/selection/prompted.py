@@ -249,7 +249,7 @@ def synthesize(view: TurnView, kind: Kind, rung: Rung | None) -> Routine[Choice 
     """Have a model write a style for the question. None if there is no budget or no usable reply."""
     tried = ", ".join(attempt["style"] for attempt in view.attempts)
     # The failed styles' names are left out, or a small model would copy one of them.
-    request = [excerpt(view.problem), failures(view.attempts), _REQUEST]
+    request = [excerpt(view.problem), view.goal, failures(view.attempts), _REQUEST]
     messages = [
         SystemMessage(_SYNTHESIS_PROMPT),
         HumanMessage(_EXAMPLE_QUESTION),
