@@ -197,5 +197,7 @@ def test_the_showcase_is_solved_by_a_synthesized_hybrid(run):
     ]
     assert "25" in model.calls[1].last
     assert "only + - * / and brackets" in model.calls[1].last
+    assert model.calls[2].last == "Numbers: 2 4 5 6 8. Target: 24"
+    assert "comes to 25" in model.calls[2].messages[0].text
     expanded = [node["depth"] for node in reasoning["attempts"][1]["tree"] if node["status"] == "expanded"]
     assert expanded == [0, 1, 1, 2, 2]

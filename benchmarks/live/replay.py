@@ -20,6 +20,7 @@ from langgraph_metathinker.evaluation.collected import read_collected
 from langgraph_metathinker.evaluation.files import json_lines
 
 HERE = Path(__file__).parent
+EMPTY_THINKING_TOKENS = 3  # the two tags and a blank line
 TOKENS = ("input_tokens", "output_tokens", "reasoning_tokens")
 KEPT = ("text", "answer", "finished", "stated_confidence", *TOKENS)
 
@@ -73,6 +74,7 @@ def styles():
                 f"{priced_tokens(read_tokens, written):.0f}",
                 sum(one["answer"] is None for one in each),
             )
+        print("auto against sot", gain(scores(replies["auto"]), scores(replies["sot"])))
         print("auto chose", dict(Counter(next(iter(row["responses"])) for row in rows)))
 
 
@@ -113,15 +115,16 @@ def unsure():
 
 def tune():
     for dataset, rows in read("tune").items():
-        print_heading(f"tune on {dataset}, n = {len(rows)}", "Candidate", "Accuracy %", "Output", "Cut off")
+        columns = "Output tokens", "Thought", "Cut off"
+        print_heading(f"tune on {dataset}, n = {len(rows)}", "Candidate", "Accuracy %", *columns)
         by_candidate = defaultdict(list)
         for key, reply in (each for row in rows for each in row["responses"].items()):
             by_candidate[key.rpartition("/")[0]].append(reply)
         for name, replies in by_candidate.items():
             written = fmean(reply["output_tokens"] for reply in replies)
-            print_row(
-                name, accuracy(scores(replies)), f"{written:.0f}", sum(not r["finished"] for r in replies)
-            )
+            thought = sum(reply["reasoning_tokens"] > EMPTY_THINKING_TOKENS for reply in replies)
+            cut_off = sum(not reply["finished"] for reply in replies)
+            print_row(name, accuracy(scores(replies)), f"{written:.0f}", thought, cut_off)
 
 
 if __name__ == "__main__":

@@ -49,9 +49,9 @@ class DomainSpace:
     def propose(self, tree: Tree, node: TreeNode) -> Call:
         count = 2 * self.search.width  # more than are kept, since some will be illegal or score badly
         ask = f"List up to {count} different moves from the given state, and nothing else."
-        request = HumanMessage("\n\n".join(filter(None, [self.task.feedback, self.key(node)])))
-        instructions = [self.domain.rules, ask, self.task.style.instructions]
-        messages = prompt(self.task, instructions, self.domain.examples, request)
+        # Beside the state, a refuted answer is what a small model copies, in place of a move.
+        instructions = [self.domain.rules, ask, self.task.style.instructions, self.task.feedback]
+        messages = prompt(self.task, instructions, self.domain.examples, HumanMessage(self.key(node)))
         return Call("propose", messages, TOKENS_PER_MOVE * max(count, 10), self.task.style.name)
 
     def play(self, node: TreeNode, line: str) -> Move | None:
