@@ -292,7 +292,7 @@ model, started = LocalChatModel(model={HUB_ID!r}, quantization={model.quantizati
 def read():
     for _ in model.stream({STORY!r}):
         started.set()
-for _ in range(2):
+for _ in range(6):
     threading.Thread(target=read, daemon=True).start()
 started.wait()
 """)

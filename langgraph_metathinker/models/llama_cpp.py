@@ -1,6 +1,5 @@
 """The llama.cpp runtime. On a CPU it starts and reads prompts much faster than mistral.rs."""
 
-import atexit
 import json
 import os
 import secrets
@@ -11,10 +10,14 @@ from queue import SimpleQueue
 from typing import Any
 
 from langgraph_metathinker.models.conversion import converted
-from langgraph_metathinker.models.runtime import Delta, Request, prompt_too_long, usable_cores
-
-# The thread of each call in progress, and the event that cancels it.
-_calls: dict[threading.Thread, threading.Event] = {}
+from langgraph_metathinker.models.runtime import (
+    Delta,
+    Request,
+    delaying_exit,
+    exiting,
+    prompt_too_long,
+    usable_cores,
+)
 
 
 class LlamaCpp:
@@ -72,22 +75,27 @@ class LlamaCpp:
 
         def receive(chunk: dict[str, Any]) -> bool:
             chunks.put(chunk)
-            return cancelled.is_set()
+            return cancelled.is_set() or exiting.is_set()
 
         def call() -> None:
             try:
-                self.server.handle_chat_completions(body, receive)
+                with delaying_exit():
+                    self.server.handle_chat_completions(body, receive)
             except Exception as error:
                 chunks.put({"error": {"message": str(error)}})
             finally:
                 chunks.put(None)
-                del _calls[thread]
 
-        thread = threading.Thread(target=call, daemon=True)
-        _calls[thread] = cancelled
-        thread.start()
+        def next_chunk() -> dict[str, Any] | None:
+            with delaying_exit():
+                chunk = chunks.get()
+            if exiting.is_set():  # a reply that the exit cut short must not pass for a whole one
+                raise SystemExit
+            return chunk
+
+        threading.Thread(target=call, daemon=True).start()
         try:
-            yield from iter(chunks.get, None)
+            yield from iter(next_chunk, None)
         finally:
             cancelled.set()
 
@@ -96,14 +104,3 @@ def _thread_count() -> int:
     chosen = os.getenv("OMP_NUM_THREADS", "")
     # Writing is bound by the memory's speed, so a large machine's further cores only add waiting.
     return int(chosen) if chosen.isdecimal() and int(chosen) else min(usable_cores(), 8)
-
-
-@atexit.register
-def _cancel_calls() -> None:
-    """Python aborts if a daemon thread returns from llama.cpp while the interpreter is shutting down."""
-    calls = _calls.copy()
-    for cancelled in calls.values():
-        cancelled.set()
-    for thread in calls:
-        if thread.is_alive():
-            thread.join()

@@ -1,6 +1,5 @@
 """The mistral.rs runtime. It reads many architectures as they are, and quantizes them at each start."""
 
-import atexit
 import json
 import os
 import threading
@@ -9,9 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from weakref import WeakSet
 
-from langgraph_metathinker.models.runtime import Delta, Request, prompt_too_long, usable_cores
+from langgraph_metathinker.models.runtime import Delta, Request, delaying_exit, prompt_too_long, usable_cores
 
 # A runner raises "Already borrowed" if two threads hand it a request at once.
 _sending = threading.Lock()
@@ -44,13 +42,13 @@ class MistralRs:
             grammar_type="json_schema" if request.json_schema else None,
             stream=True,
         )
-        with _sending, _delaying_exit():
+        with _sending, delaying_exit():
             context_tokens = self.runner.max_sequence_length()
             chunks = self.runner.send_chat_completion_request(native)
         written = 0
         try:
             while True:
-                with _delaying_exit():
+                with delaying_exit():
                     chunk = next(chunks, None)
                 if chunk is None:
                     return
@@ -89,37 +87,3 @@ def _with_flat_rope_settings(folder: Path) -> Iterator[Path]:
                 Path(view, file.name).symlink_to(file)
         Path(view, "config.json").write_text(json.dumps(config))
         yield Path(view)
-
-
-# Python aborts if a daemon thread returns from mistral.rs while the interpreter is shutting down.
-_changed = threading.Condition()
-_threads_inside: set[int] = set()
-_callers: WeakSet[threading.Thread] = WeakSet()
-_exiting = threading.Event()
-
-
-@contextmanager
-def _delaying_exit() -> Iterator[None]:
-    """Make an exit wait for this block. Once an exit has begun, end the thread quietly instead."""
-    with _changed:
-        if _exiting.is_set():
-            raise SystemExit
-        _callers.add(threading.current_thread())
-        _threads_inside.add(threading.get_ident())
-    try:
-        yield
-    finally:
-        with _changed:
-            _threads_inside.remove(threading.get_ident())
-            _changed.notify_all()
-
-
-@atexit.register
-def _wait_for_callers() -> None:
-    with _changed:
-        _exiting.set()
-        _changed.wait_for(lambda: not _threads_inside)
-    # These threads still run pydantic's native code as they end. An idle one never ends, hence the timeout.
-    for thread in list(_callers):
-        if thread.daemon:
-            thread.join(timeout=1)
