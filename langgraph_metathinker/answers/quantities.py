@@ -262,15 +262,16 @@ _COUNTED_SUBJECT = re.compile(
 )
 
 
-def quantity_for_given_count(phrase: str, question: str) -> Quantity | None:
+def quantity_for_given_count(plain: str, question: str) -> Quantity | None:
     """The result of "8 pens will cost $12", if the question gives the 8 and not the 12."""
-    plain = plain_text(phrase)
     count = NUMBER.match(plain)
     if not (count and _COUNTED_SUBJECT.match(plain, count.end())):
         return None
     result = quantity_in_answer(plain[count.end() :].lstrip())
+    if result is None:
+        return None
     given = {normal_form(number) for number in NUMBER.finditer(question)}
-    return result if result and normal_form(count) in given and result.amount not in given else None
+    return result if normal_form(count) in given and result.amount not in given else None
 
 
 def quantity_in_answer(phrase: str) -> Quantity | None:

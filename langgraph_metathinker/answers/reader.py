@@ -175,7 +175,7 @@ def _read_phrase(text: str, asked: _Asked) -> Answer | None:
         return _verbatim(phrase if phrase != text.rstrip(".") else text)
     if quantity is None and asked.numeric and asking.wants_one_number(asked.question):
         quantity = None if _starts_with_yes_or_no(plain) else quantity_in_answer(phrase)
-        quantity = quantity or quantity_for_given_count(phrase, asked.question)
+        quantity = quantity or quantity_for_given_count(plain, asked.question)
     if quantity:
         return _with_amount(quantity, stated, asked.question)
     if asking.wants_an_order(asked.question) and is_number_list(stated):
