@@ -16,10 +16,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.recorded import RECORDED
-from langgraph_metathinker.evaluation.collected import read_collected
-from langgraph_metathinker.evaluation.files import json_lines
-from langgraph_metathinker.evaluation.policies import PolicySpec
-from langgraph_metathinker.evaluation.replay import replay
+from langgraph_metathinker.tuning.collected import read_collected
+from langgraph_metathinker.tuning.files import json_lines
+from langgraph_metathinker.tuning.policies import PolicySpec
+from langgraph_metathinker.tuning.replay import replay
 
 QUESTIONS, PLAYED = 5000, 200
 MODELS, STYLES = range(6), {"cod": 30, "sot": 60, "cot": 200, "tot_prompt": 400}

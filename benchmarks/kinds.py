@@ -17,9 +17,9 @@ from pathlib import Path
 from langchain_core.messages import HumanMessage
 
 from langgraph_metathinker.problem import read_problem
-from langgraph_metathinker.selection.base import TurnView, without_model
 from langgraph_metathinker.selection.kinds import Guess, guess_kind
 from langgraph_metathinker.selection.selectors import resolve_styles
+from langgraph_metathinker.selection.view import TurnView, without_model
 from scripts.kinds.corpus import (
     DATA,
     HERE,

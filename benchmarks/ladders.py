@@ -15,17 +15,17 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_row, read_styles
 from langgraph_metathinker.budget import priced_tokens
-from langgraph_metathinker.evaluation.collected import Collected, read_collected
-from langgraph_metathinker.evaluation.policies import PolicySpec
-from langgraph_metathinker.evaluation.replay import replay
-from langgraph_metathinker.evaluation.report.plots import Point, cost_plot, save
-from langgraph_metathinker.evaluation.statistics import expected_calibration_error
-from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
-from langgraph_metathinker.routing.router import RouterFile, write_router
-from langgraph_metathinker.training.cases import make_cases
-from langgraph_metathinker.training.fit import Target, fit
-from langgraph_metathinker.training.prediction import best_mix
-from langgraph_metathinker.training.style_router import fit_style_router
+from langgraph_metathinker.selection.routers.encoder import DEFAULT_ENCODER, load_encoder
+from langgraph_metathinker.selection.routers.router import RouterFile, write_router
+from langgraph_metathinker.tuning.collected import Collected, read_collected
+from langgraph_metathinker.tuning.fitting.cases import make_cases
+from langgraph_metathinker.tuning.fitting.fit import Target, fit
+from langgraph_metathinker.tuning.fitting.prediction import best_mix
+from langgraph_metathinker.tuning.fitting.style_router import fit_style_router
+from langgraph_metathinker.tuning.policies import PolicySpec
+from langgraph_metathinker.tuning.replay import replay
+from langgraph_metathinker.tuning.report.plots import Point, cost_plot, save
+from langgraph_metathinker.tuning.statistics import expected_calibration_error
 
 PLOT = Path(__file__).with_name("six-models.png")
 BEST = "gpt-4.1"

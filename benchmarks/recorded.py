@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from langgraph_metathinker.evaluation.collected import Collected, read_collected
-from langgraph_metathinker.evaluation.statistics import paired_difference, proportion
+from langgraph_metathinker.tuning.collected import Collected, read_collected
+from langgraph_metathinker.tuning.statistics import paired_difference, proportion
 
 RECORDED = Path(__file__).parents[2] / "shared" / "data" / "recorded"
 DATASETS = ("gsm8k", "commonsenseqa")

@@ -14,13 +14,13 @@ from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from langgraph_metathinker.evaluation.collected import load_recordings, recorded_styles
-from langgraph_metathinker.evaluation.experiment import ReplayExperiment
-from langgraph_metathinker.evaluation.files import Row, json_lines
-from langgraph_metathinker.evaluation.policies import Conditions, read_policy
-from langgraph_metathinker.evaluation.report.comparison import compare, read_runs
-from langgraph_metathinker.evaluation.report.page import write_page
-from langgraph_metathinker.evaluation.workers import RunLimits
+from langgraph_metathinker.tuning.collected import load_recordings, recorded_styles
+from langgraph_metathinker.tuning.experiment import ReplayExperiment
+from langgraph_metathinker.tuning.files import Row, json_lines
+from langgraph_metathinker.tuning.policies import Conditions, read_policy
+from langgraph_metathinker.tuning.report.comparison import compare, read_runs
+from langgraph_metathinker.tuning.report.page import write_page
+from langgraph_metathinker.tuning.workers import RunLimits
 
 
 def measure(rows: list[Row], size: int, policy: str, folder: Path) -> dict[str, float]:

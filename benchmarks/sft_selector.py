@@ -14,14 +14,14 @@ from pathlib import Path
 from statistics import mode
 
 from langgraph_metathinker import Prompted
-from langgraph_metathinker.evaluation.collected import Collected, read_collected, recorded_styles
-from langgraph_metathinker.evaluation.files import json_lines
-from langgraph_metathinker.evaluation.policies import PolicySpec
-from langgraph_metathinker.evaluation.replay import Player, baseline, replay
-from langgraph_metathinker.evaluation.results import Result
-from langgraph_metathinker.evaluation.statistics import Estimate, paired_difference, proportion
-from langgraph_metathinker.evaluation.summary import summarize
-from langgraph_metathinker.training.sft.examples import label_of, recorded_offer
+from langgraph_metathinker.tuning.collected import Collected, read_collected, recorded_styles
+from langgraph_metathinker.tuning.files import json_lines
+from langgraph_metathinker.tuning.policies import PolicySpec
+from langgraph_metathinker.tuning.replay import Player, baseline, replay
+from langgraph_metathinker.tuning.results import Result
+from langgraph_metathinker.tuning.sft.examples import label_of, recorded_offer
+from langgraph_metathinker.tuning.statistics import Estimate, paired_difference, proportion
+from langgraph_metathinker.tuning.summary import summarize
 
 RECORDED = Path(__file__).parents[2] / "shared" / "data" / "recorded"
 HELD_OUT_PER_FILE = 100

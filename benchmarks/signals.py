@@ -12,12 +12,12 @@ from statistics import fmean
 from sklearn.metrics import log_loss, roc_auc_score  # type: ignore[import-untyped]
 
 from benchmarks.recorded import DATASETS, RECORDED, accuracy, print_heading, print_row, read_styles
-from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
-from langgraph_metathinker.routing.signals import Signal
-from langgraph_metathinker.training.cases import Case, Recording, make_cases
-from langgraph_metathinker.training.style_report import cross_validate
-from langgraph_metathinker.training.style_router import SIGNALS, fit_style_router
-from langgraph_metathinker.training.validation import play
+from langgraph_metathinker.selection.routers.encoder import DEFAULT_ENCODER, load_encoder
+from langgraph_metathinker.selection.routers.signals import Signal
+from langgraph_metathinker.tuning.fitting.cases import Case, Recording, make_cases
+from langgraph_metathinker.tuning.fitting.style_report import cross_validate
+from langgraph_metathinker.tuning.fitting.style_router import SIGNALS, fit_style_router
+from langgraph_metathinker.tuning.fitting.validation import play
 
 STYLE = "sot"
 """The router's first attempt on these replies, so the one whose signals matter most."""

@@ -11,10 +11,10 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_row, read_styles
-from langgraph_metathinker.evaluation.files import json_lines
-from langgraph_metathinker.routing.policy import MAX_ATTEMPTS, answer_numbers
+from langgraph_metathinker.selection.policy import MAX_ATTEMPTS, answer_numbers
 from langgraph_metathinker.selection.table import MEASURED, reliability
-from langgraph_metathinker.training.cases import Recording, recordings_of
+from langgraph_metathinker.tuning.files import json_lines
+from langgraph_metathinker.tuning.fitting.cases import Recording, recordings_of
 from langgraph_metathinker.vocabulary import Kind
 
 KINDS: Mapping[str, Kind] = {"gsm8k": "arithmetic", "commonsenseqa": "commonsense"}

@@ -14,18 +14,18 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_row, read_styles
-from langgraph_metathinker.evaluation.collected import Collected, recorded_styles
-from langgraph_metathinker.evaluation.journal import Journal
-from langgraph_metathinker.evaluation.policies import PolicySpec
-from langgraph_metathinker.evaluation.replay import Player, baseline, replay
-from langgraph_metathinker.evaluation.results import BASELINE, ORACLE, Result
-from langgraph_metathinker.evaluation.summary import Summary, summarize
-from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
-from langgraph_metathinker.routing.router import Router, write_router
-from langgraph_metathinker.routing.style_router import Method
-from langgraph_metathinker.training.cases import make_cases
-from langgraph_metathinker.training.style_router import fit_style_router
-from langgraph_metathinker.training.validation import FOLDS, folds
+from langgraph_metathinker.selection.routers.encoder import DEFAULT_ENCODER, load_encoder
+from langgraph_metathinker.selection.routers.router import Router, write_router
+from langgraph_metathinker.selection.routers.style_router import Method
+from langgraph_metathinker.tuning.collected import Collected, recorded_styles
+from langgraph_metathinker.tuning.fitting.cases import make_cases
+from langgraph_metathinker.tuning.fitting.style_router import fit_style_router
+from langgraph_metathinker.tuning.fitting.validation import FOLDS, folds
+from langgraph_metathinker.tuning.journal import Journal
+from langgraph_metathinker.tuning.policies import PolicySpec
+from langgraph_metathinker.tuning.replay import Player, baseline, replay
+from langgraph_metathinker.tuning.results import BASELINE, ORACLE, Result
+from langgraph_metathinker.tuning.summary import Summary, summarize
 from langgraph_metathinker.vocabulary import Effort
 
 Run = dict[str, list[Result]]

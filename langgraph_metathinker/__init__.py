@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     from langgraph_metathinker.domains.base import Move as Move
     from langgraph_metathinker.domains.base import Verdict as Verdict
     from langgraph_metathinker.domains.game24 import Game24 as Game24
-    from langgraph_metathinker.graph import create_metathinker as create_metathinker
+    from langgraph_metathinker.graph.machine import create_metathinker as create_metathinker
     from langgraph_metathinker.integrations.middleware import MetaThinkerMiddleware as MetaThinkerMiddleware
     from langgraph_metathinker.integrations.tools import create_reasoning_tool as create_reasoning_tool
     from langgraph_metathinker.integrations.tools import verify_game24 as verify_game24
     from langgraph_metathinker.problem import Problem as Problem
-    from langgraph_metathinker.routing.router import Router as Router
     from langgraph_metathinker.selection.prompted import Prompted as Prompted
+    from langgraph_metathinker.selection.routers.router import Router as Router
     from langgraph_metathinker.styles.style import Search as Search
     from langgraph_metathinker.styles.style import Style as Style
 
@@ -38,11 +38,11 @@ _HOMES = {
     "Price": "candidates",
     "Problem": "problem",
     "Prompted": "selection.prompted",
-    "Router": "routing.router",
+    "Router": "selection.routers.router",
     "Search": "styles.style",
     "Style": "styles.style",
     "Verdict": "domains.base",
-    "create_metathinker": "graph",
+    "create_metathinker": "graph.machine",
     "create_reasoning_tool": "integrations.tools",
     "verify_game24": "integrations.tools",
 }

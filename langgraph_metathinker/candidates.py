@@ -1,15 +1,12 @@
 """The models that a turn may use: each with a thinking level, a price and perhaps a style."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from langgraph_metathinker.styles import Style
 from langgraph_metathinker.vocabulary import Record
-
-if TYPE_CHECKING:
-    from langchain_core.runnables import Runnable
 
 LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 """The thinking levels that providers name, lowest first."""
@@ -31,7 +28,7 @@ class Price(Record):
 
 @dataclass(frozen=True, repr=False)
 class Candidate:
-    """One rung of a ladder: a model, and how it should think.
+    """A model that may answer, and how it should think.
 
     Args:
         model: A LangChain chat model, or a name such as `"openai:gpt-5.4-mini"` or
@@ -42,21 +39,31 @@ class Candidate:
         reasoning_effort: The thinking level, such as `"low"` or `"high"`. `"none"` turns thinking off.
             By default the model is left as you set it. The level is set on a copy of the model.
         price: By default, the price that `genai-prices` lists under the model's name.
+        timeout: Seconds that one call may take before the next candidate is asked. By default 120, or half
+            of the turn's time left if that is less. The last candidate has none by default.
+        base_url: The server of a model that is given by name, in place of the provider's own.
+        api_key_env: The environment variable that holds the key for that model.
 
     Example:
         Candidate(my_model, name="big", reasoning_effort="high", price=Price(input=2, output=8))
     """
 
-    model: "str | Runnable[Any, Any]"
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    model: Any
     _: KW_ONLY
-    name: str | None = None
+    name: str = ""
     style: str | Style | None = None
     reasoning_effort: str | None = None
     price: Price | None = None
+    timeout: float | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
 
     def __post_init__(self) -> None:
-        for field in ("name", "reasoning_effort"):
-            value = getattr(self, field)
+        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
+            raise ValueError(f"A candidate's timeout must be seconds above 0, not {self.timeout!r:.80}.")
+        for field, value in {"name": self.name or None, "reasoning_effort": self.reasoning_effort}.items():
             if value is not None and not (isinstance(value, str) and value.strip()):
                 raise ValueError(f"A candidate's {field} must be text that is not blank, not {value!r:.80}.")
         if not isinstance(self.style, str | Style | None):
@@ -71,17 +78,3 @@ class Candidate:
         model = repr(self.model) if isinstance(self.model, str) else f"{type(self.model).__name__}(...)"
         given = (f"{key}={value!r}" for key, value in vars(self).items() if key != "model" and value)
         return f"Candidate({', '.join([model, *given])})"
-
-
-@dataclass(frozen=True)
-class Rung:
-    """A loaded candidate, whose model has its thinking level applied."""
-
-    name: str
-    model: "Runnable[Any, Any]"
-    style: str | Style | None = None
-    reasoning_effort: str | None = None
-    price: Price | None = None
-    """Only a price that the user gave. `llm.is_priced` also knows the listed ones."""
-    thinks: bool = False
-    """The model reasons before it replies, so it needs no visible chain of thought."""

@@ -6,7 +6,7 @@ from typing import Any, Literal, NotRequired, TypeAlias, cast
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import Usage, upgrade_usage
-from langgraph_metathinker.candidates import Rung
+from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.styles import Style
 from langgraph_metathinker.vocabulary import Kind, Outcome, Status, Stop
 
@@ -116,7 +116,7 @@ class AttemptChecked(TypedDict):
 Progress: TypeAlias = StyleChosen | SearchStepped | AttemptChecked
 
 
-def arm_name(rung: Rung, style: str, plain: bool) -> str:
+def arm_name(rung: Candidate, style: str, plain: bool) -> str:
     """The style for one plain model, the candidate's name if the style is its own, and otherwise both."""
     if plain:
         return style

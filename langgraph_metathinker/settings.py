@@ -9,18 +9,20 @@ from langchain_core.runnables import RunnableConfig
 from pydantic import ConfigDict, validate_call
 
 from langgraph_metathinker.budget import Budget
-from langgraph_metathinker.candidates import Rung
+from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.domains.base import Domain
 from langgraph_metathinker.domains.checkers import Checker
 from langgraph_metathinker.domains.game24 import Game24
-from langgraph_metathinker.llm import Caller, Ladder, load_ladder
+from langgraph_metathinker.graph.state import Turn
+from langgraph_metathinker.graph.structured import ResponseFormat
+from langgraph_metathinker.models.caller import Caller
+from langgraph_metathinker.models.ladder import Ladder, load_ladder
 from langgraph_metathinker.problem import Problem, read_problem
-from langgraph_metathinker.routing import create_policy, resolve_selector
-from langgraph_metathinker.routing.policy import Policy
-from langgraph_metathinker.selection.base import TurnView
+from langgraph_metathinker.request import Options
+from langgraph_metathinker.selection.choosing import create_policy, resolve_selector
+from langgraph_metathinker.selection.policy import Policy
 from langgraph_metathinker.selection.selectors import resolve_styles
-from langgraph_metathinker.state import Options, Turn
-from langgraph_metathinker.structured import ResponseFormat
+from langgraph_metathinker.selection.view import TurnView
 from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
 from langgraph_metathinker.vocabulary import Effort, unknown
 
@@ -64,7 +66,7 @@ class Settings:
     def domain_of(self, turn: Turn) -> Domain | None:
         return None if turn["domain"] is None else self.domains[turn["domain"]]
 
-    def rung_of(self, turn: Turn) -> Rung:
+    def rung_of(self, turn: Turn) -> Candidate:
         name = turn["plan"].get("candidate")
         if name is None or self.ladder.plain:
             return self.ladder.rungs[0]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER, load_encoder
+from langgraph_metathinker.selection.routers.encoder import DEFAULT_ENCODER, load_encoder
 from tests.real_model import small_model  # noqa: F401
 
 

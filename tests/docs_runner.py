@@ -15,7 +15,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from langgraph_metathinker.models.hosted import KEY_VARIABLES
+from langgraph_metathinker.models.loading import KEY_VARIABLES
 from tests.mock_provider import KEY, MockProvider
 
 ROOT = Path(__file__).parents[1]

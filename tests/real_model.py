@@ -12,6 +12,8 @@ HUB_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def small_model():
     """The name of a local model whose files are on disk."""
     # In a process of its own, because tests may connect only to loopback.
-    download = f"from langgraph_metathinker.models.files import model_folder; model_folder({HUB_ID!r})"
+    download = (
+        f"from langgraph_metathinker.models.local.weights import model_folder; model_folder({HUB_ID!r})"
+    )
     subprocess.run([sys.executable, "-c", download], check=True)
     return f"local:{HUB_ID}"

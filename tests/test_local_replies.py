@@ -7,7 +7,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool
 
 from langgraph_metathinker.models import LocalChatModel
-from langgraph_metathinker.models.runtime import Delta
+from langgraph_metathinker.models.local.runtime import Delta
 
 CALL = '{"name": "weather", "arguments": {"city": "Zürich"}}'
 

@@ -16,8 +16,8 @@ from pydantic import BaseModel
 from tokenizers import Tokenizer
 
 from langgraph_metathinker.models import DEFAULT_LOCAL_MODEL, LocalChatModel, default_model_name, load_model
-from langgraph_metathinker.models.conversion import converted
-from langgraph_metathinker.models.files import model_folder
+from langgraph_metathinker.models.local.conversion import converted
+from langgraph_metathinker.models.local.weights import model_folder
 from tests.real_model import HUB_ID, small_model  # noqa: F401
 
 CAPITAL = "What is the capital of France?"

@@ -14,7 +14,7 @@ SIGNATURES = {
     "create_metathinker": "model * styles selector effort budget checkers domains system_prompt "
     "response_format checkpointer name",
     "Budget": "* max_tokens max_calls max_seconds max_cost",
-    "Candidate": "model * name style reasoning_effort price",
+    "Candidate": "model * name style reasoning_effort price timeout base_url api_key_env",
     "Price": "* input output cached_input",
     "Style": "* name description instructions search examples notations",
     "Search": "* frontier width depth",

@@ -11,9 +11,9 @@ from graphs.river_crossing import QUESTION as RIVER
 from graphs.river_crossing import RiverCrossing
 from langgraph_metathinker import Candidate, Game24, Search, Style, create_metathinker
 from langgraph_metathinker.domains.game24 import verify
-from langgraph_metathinker.engines import search
-from langgraph_metathinker.engines.spaces import read_scores
-from langgraph_metathinker.llm import Reply
+from langgraph_metathinker.graph import search
+from langgraph_metathinker.graph.spaces import read_scores
+from langgraph_metathinker.models.replies import Reply
 from tests.fakes import APPLES, cut_off, every_move, hand_in, moves_from, scripted
 from tests.shared import needs_data, read_rows
 

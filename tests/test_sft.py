@@ -9,11 +9,11 @@ from typer.testing import CliRunner
 
 from langgraph_metathinker import Prompted, Style, create_metathinker
 from langgraph_metathinker.cli import app
-from langgraph_metathinker.evaluation.collected import read_collected
-from langgraph_metathinker.models.files import model_folder
+from langgraph_metathinker.models.local.weights import model_folder
 from langgraph_metathinker.selection.prompted import read_selection
-from langgraph_metathinker.training.sft.examples import make_examples, recorded_offer
-from langgraph_metathinker.training.sft.recipe import Recipe
+from langgraph_metathinker.tuning.collected import read_collected
+from langgraph_metathinker.tuning.sft.examples import make_examples, recorded_offer
+from langgraph_metathinker.tuning.sft.recipe import Recipe
 from tests.fakes import Scripted
 from tests.real_model import HUB_ID
 from tests.shared import DATA, needs_data, read_rows
@@ -198,7 +198,7 @@ def test_the_recorded_labels_lean_to_cod(out):
 def trainer():
     pytest.importorskip("trl")
     pytest.importorskip("torch").set_num_threads(1)  # its threads stall each other on a busy machine
-    from langgraph_metathinker.training.sft import trainer
+    from langgraph_metathinker.tuning.sft import trainer
 
     return trainer
 

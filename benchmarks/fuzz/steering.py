@@ -7,8 +7,8 @@ from typing import get_args
 from langchain_core.messages import AIMessage
 
 from benchmarks.fuzz.noise import garble, noise
-from langgraph_metathinker.engines.spaces import read_scores
-from langgraph_metathinker.llm import Reply
+from langgraph_metathinker.graph.spaces import read_scores
+from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.problem import lettered, split_choices
 from langgraph_metathinker.selection.prompted import read_selection, read_style, selection_reply
 from langgraph_metathinker.styles import BUILT_IN, Style

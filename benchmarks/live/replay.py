@@ -16,8 +16,8 @@ from statistics import fmean, quantiles
 from benchmarks.recorded import accuracy, gain, print_heading, print_row
 from langgraph_metathinker.answers import Answer
 from langgraph_metathinker.budget import priced_tokens
-from langgraph_metathinker.evaluation.collected import read_collected
-from langgraph_metathinker.evaluation.files import json_lines
+from langgraph_metathinker.tuning.collected import read_collected
+from langgraph_metathinker.tuning.files import json_lines
 
 HERE = Path(__file__).parent
 EMPTY_THINKING_TOKENS = 3  # the two tags and a blank line

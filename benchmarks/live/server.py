@@ -23,8 +23,8 @@ from scipy.linalg import hadamard
 from torch.nn.functional import rms_norm, silu
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from langgraph_metathinker.models.files import model_folder
-from langgraph_metathinker.models.local import told_to_think
+from langgraph_metathinker.models.local.model import told_to_think
+from langgraph_metathinker.models.local.weights import model_folder
 
 README = Path(__file__).parents[2] / "README.md"
 MAX_BATCH = 160

@@ -12,10 +12,10 @@ import random
 from pathlib import Path
 
 from langgraph_metathinker import Budget, create_metathinker
-from langgraph_metathinker.evaluation.files import json_lines
 from langgraph_metathinker.problem import Problem
-from langgraph_metathinker.selection.base import TurnView, without_model
 from langgraph_metathinker.selection.selectors import resolve_styles
+from langgraph_metathinker.selection.view import TurnView, without_model
+from langgraph_metathinker.tuning.files import json_lines
 
 REPLIES = Path(__file__).with_name("unsure.jsonl")
 

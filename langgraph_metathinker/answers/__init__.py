@@ -7,18 +7,18 @@ taken grows in line with its length.
 from langgraph_metathinker.answers.asking import allows_several_choices
 from langgraph_metathinker.answers.compare import Answer, final_answer, is_right, same_answer
 from langgraph_metathinker.answers.markers import find_marked
+from langgraph_metathinker.answers.parts import (
+    read_fields,
+    read_json_object,
+    split_confidence,
+    strip_thinking,
+)
 from langgraph_metathinker.answers.reader import (
     asks_or_declines,
     find_answer,
     normalize,
     read_answer,
     states_an_answer,
-)
-from langgraph_metathinker.answers.replies import (
-    read_fields,
-    read_json_object,
-    split_confidence,
-    strip_thinking,
 )
 
 __all__ = [

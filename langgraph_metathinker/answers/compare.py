@@ -14,6 +14,7 @@ from typing import Any
 from langgraph_metathinker.answers import words
 from langgraph_metathinker.answers.asking import asked_units
 from langgraph_metathinker.answers.notation import GREEK, MATH_WORD, is_phrase, plain_text, unwrap
+from langgraph_metathinker.answers.parts import looks_like_code
 from langgraph_metathinker.answers.quantities import (
     LABEL,
     MAYBE_VARIABLE,
@@ -24,7 +25,6 @@ from langgraph_metathinker.answers.quantities import (
     read_quantity,
     read_unit,
 )
-from langgraph_metathinker.answers.replies import looks_like_code
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from langgraph_metathinker.answers.notation import is_phrase, plain_text, unwrap
+from langgraph_metathinker.answers.parts import FENCED_BLOCK, code_of, looks_like_code
 from langgraph_metathinker.answers.quantities import Quantity, read_quantity
-from langgraph_metathinker.answers.replies import FENCED_BLOCK, code_of, looks_like_code
 
 
 @dataclass(frozen=True)

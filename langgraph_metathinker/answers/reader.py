@@ -9,6 +9,15 @@ from langgraph_metathinker.answers.choices import named_letters, read_choice
 from langgraph_metathinker.answers.compare import INLINE_CODE, Answer, is_number_list, read_yes_or_no
 from langgraph_metathinker.answers.markers import Mark, find_marked, find_marks, is_list, marked_quantity
 from langgraph_metathinker.answers.notation import BOLD, MAX_PHRASE, has_latex, is_phrase, plain_text, unwrap
+from langgraph_metathinker.answers.parts import (
+    CONTROL_TOKEN,
+    THINKING_TAG,
+    answering_text,
+    code_of,
+    last_fenced_block,
+    looks_like_code,
+    split_confidence,
+)
 from langgraph_metathinker.answers.quantities import (
     NUMBER,
     Quantity,
@@ -17,15 +26,6 @@ from langgraph_metathinker.answers.quantities import (
     quantity_in_answer,
     quantity_in_sentence,
     read_quantity,
-)
-from langgraph_metathinker.answers.replies import (
-    CONTROL_TOKEN,
-    THINKING_TAG,
-    answering_text,
-    code_of,
-    last_fenced_block,
-    looks_like_code,
-    split_confidence,
 )
 
 _NUMERIC_KINDS = ("arithmetic", "math")

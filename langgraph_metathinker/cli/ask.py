@@ -59,7 +59,7 @@ def ask(
         budget = Budget(
             max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds, max_cost=max_cost
         )
-        from langgraph_metathinker.graph import create_metathinker
+        from langgraph_metathinker.graph.machine import create_metathinker
 
         graph = create_metathinker(
             read_models(models, prices),

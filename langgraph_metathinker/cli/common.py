@@ -108,7 +108,7 @@ def model_names(given: list[str] | None) -> list[str]:
 
 def read_prices(given: list[str] | None, names: list[str]) -> dict[str, Price]:
     """The --price of each name that has one. A price that names no thinking level holds at every level."""
-    from langgraph_metathinker.llm import split_level
+    from langgraph_metathinker.models.ladder import split_level
 
     priced = dict(_read_price(text, names) for text in given or ())
     bare = {name: split_level(name)[0] for name in names}

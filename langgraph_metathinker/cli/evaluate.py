@@ -42,13 +42,13 @@ from langgraph_metathinker.cli.running import (
     with_progress,
 )
 from langgraph_metathinker.cli.tables import print_judging, print_labels, print_summaries
-from langgraph_metathinker.evaluation.journal import locked
 from langgraph_metathinker.styles import DEFAULT_STYLES
+from langgraph_metathinker.tuning.journal import locked
 from langgraph_metathinker.vocabulary import Effort
 
 if TYPE_CHECKING:
-    from langgraph_metathinker.evaluation.experiment import Experiment
-    from langgraph_metathinker.evaluation.policies import Conditions
+    from langgraph_metathinker.tuning.experiment import Experiment
+    from langgraph_metathinker.tuning.policies import Conditions
 
 commands = typer.Typer()
 
@@ -96,9 +96,9 @@ def evaluate(
 ) -> None:
     """Measure each policy's accuracy and cost. Run the same command again to resume."""
     with faults_in_one_line():
-        from langgraph_metathinker.evaluation.experiment import LiveExperiment
-        from langgraph_metathinker.evaluation.policies import Conditions, read_policy
-        from langgraph_metathinker.evaluation.summary import summarize
+        from langgraph_metathinker.tuning.experiment import LiveExperiment
+        from langgraph_metathinker.tuning.policies import Conditions, read_policy
+        from langgraph_metathinker.tuning.summary import summarize
 
         if replay and (price or judge or checker or max_total_cost):
             raise ValueError(
@@ -169,8 +169,8 @@ def collect(
 ) -> None:
     """Record each model's or style's reply to every question, for `eval --replay`, `fit` and `sft`."""
     with faults_in_one_line():
-        from langgraph_metathinker.evaluation.collect import AUTO, Collection, grades, summarize_styles
-        from langgraph_metathinker.evaluation.policies import Conditions
+        from langgraph_metathinker.tuning.collect import AUTO, Collection, grades, summarize_styles
+        from langgraph_metathinker.tuning.policies import Conditions
 
         budget = Budget(max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds)
         names, prices = models_and_prices(model, price, judge)
@@ -195,11 +195,11 @@ def collect(
 def _replay(
     files: list[str], wanted: list[str], ladder: list[str], effort: Effort, conditions: "Conditions"
 ) -> "Experiment":
-    from langgraph_metathinker.evaluation import collected
-    from langgraph_metathinker.evaluation.experiment import ReplayExperiment
-    from langgraph_metathinker.evaluation.policies import read_policy
-    from langgraph_metathinker.evaluation.replay import styles_to_offer
-    from langgraph_metathinker.evaluation.results import BASELINE, ORACLE
+    from langgraph_metathinker.tuning import collected
+    from langgraph_metathinker.tuning.experiment import ReplayExperiment
+    from langgraph_metathinker.tuning.policies import read_policy
+    from langgraph_metathinker.tuning.replay import styles_to_offer
+    from langgraph_metathinker.tuning.results import BASELINE, ORACLE
 
     recordings = collected.load_recordings(files)
     rows = [row for each in recordings.values() for row in each]

@@ -15,9 +15,9 @@ from langgraph_metathinker.selection.table import DEFAULT_COST_WEIGHT
 from langgraph_metathinker.vocabulary import unknown
 
 if TYPE_CHECKING:
-    from langgraph_metathinker.evaluation.collected import Collected
-    from langgraph_metathinker.routing.router import RouterFile
-    from langgraph_metathinker.training.search import Target
+    from langgraph_metathinker.selection.routers.router import RouterFile
+    from langgraph_metathinker.tuning.collected import Collected
+    from langgraph_metathinker.tuning.fitting.search import Target
 
 Method = Literal["utility", "softmax"]
 commands = typer.Typer()
@@ -68,8 +68,8 @@ def fit(
 ) -> None:
     """Learn which model or style to start with, when another attempt pays, and how long to let it think."""
     with faults_in_one_line():
-        from langgraph_metathinker.routing.router import write_router
-        from langgraph_metathinker.training.search import Target
+        from langgraph_metathinker.selection.routers.router import write_router
+        from langgraph_metathinker.tuning.fitting.search import Target
 
         target = Target(max_cost, max_loss, cost_weight)
         if destination.is_dir() or destination.resolve() in [file.resolve() for file in files]:
@@ -112,7 +112,7 @@ def fit(
 
 
 def _read(files: list[Path]) -> list["Collected"]:
-    from langgraph_metathinker.evaluation.collected import read_collected
+    from langgraph_metathinker.tuning.collected import read_collected
 
     return [row for file in dict.fromkeys(files) for row in read_collected(file)]
 
@@ -135,7 +135,7 @@ def _only(
 def _fit_cascade(
     rows: Sequence["Collected"], target: "Target", encoder: str | None
 ) -> tuple["RouterFile", dict[str, Any]]:
-    from langgraph_metathinker.training.fit import fit
+    from langgraph_metathinker.tuning.fitting.fit import fit
 
     fitted = fit(rows, target, encoder)
     router, prediction = fitted.router, fitted.prediction
@@ -158,11 +158,11 @@ def _fit_cascade(
 def _fit_styles(
     rows: Sequence["Collected"], method: Method, cost_weight: float | None, encoder: str | None
 ) -> tuple["RouterFile", dict[str, Any]]:
-    from langgraph_metathinker.routing.encoder import load_encoder
-    from langgraph_metathinker.training.cases import make_cases
-    from langgraph_metathinker.training.fit import prepare_encoder
-    from langgraph_metathinker.training.style_report import cross_validate, style_report
-    from langgraph_metathinker.training.style_router import fit_style_router
+    from langgraph_metathinker.selection.routers.encoder import load_encoder
+    from langgraph_metathinker.tuning.fitting.cases import make_cases
+    from langgraph_metathinker.tuning.fitting.fit import prepare_encoder
+    from langgraph_metathinker.tuning.fitting.style_report import cross_validate, style_report
+    from langgraph_metathinker.tuning.fitting.style_router import fit_style_router
 
     name = prepare_encoder(encoder)
     cases = make_cases(rows, lambda problem: load_encoder(name).embed(problem.text))

@@ -7,7 +7,7 @@ import typer
 from langgraph_metathinker.cli.common import err
 
 if TYPE_CHECKING:
-    from langgraph_metathinker.evaluation.questions import Question
+    from langgraph_metathinker.tuning.questions import Question
 
 _PANEL = "Reading files"
 _PREVIEW_CHARACTERS = 1_200
@@ -51,8 +51,8 @@ def load_questions(
     decimal: DecimalOption = None,
 ) -> dict[str, list["Question"]]:
     """Read the data sets, and show on standard error how the first row of each will be asked."""
-    from langgraph_metathinker.evaluation.datasets import load_datasets
-    from langgraph_metathinker.evaluation.reading.layout import Layout, read_field_flags
+    from langgraph_metathinker.tuning.datasets import load_datasets
+    from langgraph_metathinker.tuning.reading.layout import Layout, read_field_flags
 
     notes: list[str] = []
     datasets = load_datasets(sources, Layout(read_field_flags(field or ()), answer_as, decimal), notes.append)

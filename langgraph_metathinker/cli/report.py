@@ -21,10 +21,10 @@ def report(
 ) -> None:
     """Write one self-contained HTML page: the conclusion, plots, tables, and every question's attempts."""
     with faults_in_one_line():
-        from langgraph_metathinker.evaluation.report.comparison import compare, read_runs
-        from langgraph_metathinker.evaluation.report.findings import sections
-        from langgraph_metathinker.evaluation.report.page import section_plot, write_page
-        from langgraph_metathinker.evaluation.report.plots import save
+        from langgraph_metathinker.tuning.report.comparison import compare, read_runs
+        from langgraph_metathinker.tuning.report.findings import sections
+        from langgraph_metathinker.tuning.report.page import section_plot, write_page
+        from langgraph_metathinker.tuning.report.plots import save
 
         measured = read_runs(runs)
         for flag, path in (("--out", out), ("--plot", plot)):

@@ -19,9 +19,9 @@ from rich.progress import (
 
 from langgraph_metathinker.candidates import Price
 from langgraph_metathinker.cli.common import err, model_names, read_prices
-from langgraph_metathinker.evaluation import figures
-from langgraph_metathinker.evaluation.journal import digest
-from langgraph_metathinker.evaluation.workers import RunLimits, RunStatus
+from langgraph_metathinker.tuning import figures
+from langgraph_metathinker.tuning.journal import digest
+from langgraph_metathinker.tuning.workers import RunLimits, RunStatus
 
 INTERRUPTED = 130
 CONCURRENCY = 4

@@ -48,7 +48,7 @@ def serve(
     with faults_in_one_line():
         import uvicorn
 
-        from langgraph_metathinker.graph import create_metathinker
+        from langgraph_metathinker.graph.machine import create_metathinker
         from langgraph_metathinker.integrations.server.app import create_app
         from langgraph_metathinker.integrations.server.guard import KEY_VARIABLE, read_key
 

@@ -8,7 +8,7 @@ import typer
 
 from langgraph_metathinker.cli.common import JsonOption, StylesOption, faults_in_one_line, print_json
 from langgraph_metathinker.styles import load_styles
-from langgraph_metathinker.training.sft.recipe import Recipe
+from langgraph_metathinker.tuning.sft.recipe import Recipe
 
 commands = typer.Typer()
 
@@ -59,8 +59,8 @@ def sft(
         )
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise ValueError(f"{out} exists and is not an empty folder. Name another with --out.")
-        from langgraph_metathinker.evaluation.collected import read_collected
-        from langgraph_metathinker.training.sft.examples import (
+        from langgraph_metathinker.tuning.collected import read_collected
+        from langgraph_metathinker.tuning.sft.examples import (
             loading_code,
             make_examples,
             recorded_offer,
@@ -78,7 +78,7 @@ def sft(
         out.mkdir(parents=True, exist_ok=True)
         losses = []
         if not export_only:
-            from langgraph_metathinker.training.sft.trainer import train
+            from langgraph_metathinker.tuning.sft.trainer import train
 
             losses = train(examples, recipe, out)
         write_examples(examples, out / _EXAMPLES_FILE)

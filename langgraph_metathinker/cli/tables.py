@@ -10,12 +10,12 @@ from rich.table import Column, Table
 from langgraph_metathinker.budget import add_usage
 from langgraph_metathinker.cli.common import err, out
 from langgraph_metathinker.cli.running import warn
-from langgraph_metathinker.evaluation import figures
+from langgraph_metathinker.tuning import figures
 
 if TYPE_CHECKING:
-    from langgraph_metathinker.evaluation.collect import StyleSummary
-    from langgraph_metathinker.evaluation.results import Grade
-    from langgraph_metathinker.evaluation.summary import Summary
+    from langgraph_metathinker.tuning.collect import StyleSummary
+    from langgraph_metathinker.tuning.results import Grade
+    from langgraph_metathinker.tuning.summary import Summary
 
 _DOLLARS = "$ per 1,000"
 

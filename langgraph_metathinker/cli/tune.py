@@ -47,14 +47,14 @@ from langgraph_metathinker.cli.running import (
     with_progress,
 )
 from langgraph_metathinker.cli.tables import print_judging
-from langgraph_metathinker.evaluation import figures
-from langgraph_metathinker.evaluation.journal import locked
+from langgraph_metathinker.tuning import figures
+from langgraph_metathinker.tuning.journal import locked
 
 if TYPE_CHECKING:
-    from langgraph_metathinker.evaluation.collect import Collection
-    from langgraph_metathinker.evaluation.collected import Collected
-    from langgraph_metathinker.evaluation.workers import RunStatus
-    from langgraph_metathinker.training.fit import Fit
+    from langgraph_metathinker.tuning.collect import Collection
+    from langgraph_metathinker.tuning.collected import Collected
+    from langgraph_metathinker.tuning.fitting.fit import Fit
+    from langgraph_metathinker.tuning.workers import RunStatus
 
 commands = typer.Typer()
 
@@ -114,11 +114,11 @@ def tune(
 ) -> None:
     """Find what to deploy for your requests, and what it saves. They need no answers. Repeat to resume."""
     with faults_in_one_line():
-        from langgraph_metathinker.evaluation.collect import AUTO, Collection, grades
-        from langgraph_metathinker.evaluation.policies import Conditions
-        from langgraph_metathinker.routing.router import write_router
-        from langgraph_metathinker.training import tuning
-        from langgraph_metathinker.training.fit import Target, fit, prepare_encoder
+        from langgraph_metathinker.selection.routers.router import write_router
+        from langgraph_metathinker.tuning.collect import AUTO, Collection, grades
+        from langgraph_metathinker.tuning.fitting import tuning
+        from langgraph_metathinker.tuning.fitting.fit import Target, fit, prepare_encoder
+        from langgraph_metathinker.tuning.policies import Conditions
 
         target = Target(max_cost=max_cost, max_loss=max_loss)
         if folder.is_file():
@@ -163,9 +163,9 @@ def tune(
 
 def _announce(collection: "Collection", path: Path, max_total_cost: float | None, ask: bool) -> None:
     """Show what the rows that are left will cost, and in a terminal ask whether to spend it."""
-    from langgraph_metathinker.evaluation.estimate import REPLY_TOKENS, THINKING_TOKENS, estimate
-    from langgraph_metathinker.evaluation.live import require_prices
-    from langgraph_metathinker.llm import is_priced
+    from langgraph_metathinker.models.prices import is_priced
+    from langgraph_metathinker.tuning.estimate import REPLY_TOKENS, THINKING_TOKENS, estimate
+    from langgraph_metathinker.tuning.live import require_prices
 
     if not (pending := collection.pending(path)):
         return
@@ -193,8 +193,8 @@ def _announce(collection: "Collection", path: Path, max_total_cost: float | None
 
 
 def _figures(fitted: "Fit", rows: list["Collected"], status: "RunStatus") -> dict[str, Any]:
-    from langgraph_metathinker.evaluation.collect import grades
-    from langgraph_metathinker.training.tuning import agreement_with
+    from langgraph_metathinker.tuning.collect import grades
+    from langgraph_metathinker.tuning.fitting.tuning import agreement_with
 
     prediction = fitted.prediction
     gain, low, high = prediction.gain_over_best

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from langchain_core.runnables import RunnableConfig
 
 from langgraph_metathinker.answers import find_marked
-from langgraph_metathinker.answers.replies import answering_text
+from langgraph_metathinker.answers.parts import answering_text
 from langgraph_metathinker.domains.base import Domain, Verdict
 from langgraph_metathinker.jobs import Routine, function_job, together
 from langgraph_metathinker.problem import Problem

@@ -19,7 +19,7 @@ from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
 
 from langgraph_metathinker.budget import Budget
-from langgraph_metathinker.graph import settings_of_graph
+from langgraph_metathinker.graph.machine import settings_of_graph
 from langgraph_metathinker.integrations.server import playground
 from langgraph_metathinker.integrations.server.faults import explain_fault, log_fault
 from langgraph_metathinker.integrations.server.guard import (

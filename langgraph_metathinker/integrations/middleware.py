@@ -21,15 +21,18 @@ from langgraph.types import Command
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import NO_USAGE, Budget, Usage, add_usage
-from langgraph_metathinker.candidates import Candidate, Rung
-from langgraph_metathinker.integrations.tool_loop import choose, climb, next_up
+from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.jobs import Job, Routine, adrive, drive
-from langgraph_metathinker.llm import Caller, Reply, as_rung, load_ladder, usage_of
-from langgraph_metathinker.llm.history import CANDIDATE_KEY, author_marks, hand_over, turn_start
-from langgraph_metathinker.llm.prices import load_prices
-from langgraph_metathinker.llm.tool_calls import cut_off_reply, for_agent
-from langgraph_metathinker.routing import SelectorLike, create_policy
+from langgraph_metathinker.models.binding import cut_off_reply, for_agent
+from langgraph_metathinker.models.caller import Caller
+from langgraph_metathinker.models.history import CANDIDATE_KEY, author_marks, hand_over, turn_start
+from langgraph_metathinker.models.ladder import as_rung, load_ladder
+from langgraph_metathinker.models.prices import load_prices
+from langgraph_metathinker.models.replies import Reply, usage_of
+from langgraph_metathinker.models.thinking import thinks
+from langgraph_metathinker.selection.choosing import SelectorLike, create_policy
 from langgraph_metathinker.selection.selectors import resolve_styles
+from langgraph_metathinker.selection.stuck import choose, climb, next_up
 from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
 from langgraph_metathinker.vocabulary import Kind
 
@@ -150,7 +153,7 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
         rung = self.policy.rungs.get(choice.candidate or "", utility)
         yield from load_prices(rung)
         # The built-in styles shape a visible chain of thought toward one definite answer.
-        is_unneeded = choice.style.name in BUILT_IN and (rung.thinks or choice.may_be_open)
+        is_unneeded = choice.style.name in BUILT_IN and (thinks(rung.model) or choice.may_be_open)
         style = DIRECT if is_unneeded and not choice.as_written else choice.style
         why = "" if style == choice.style else f" The agent needs no {choice.style.name} instructions."
         return ReasoningStyle(
@@ -175,7 +178,7 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
         return {**turn, "candidate": candidate, "climbs": [*turn["climbs"], *climbs]}
 
     def _request_for(
-        self, rung: Rung, request: ModelRequest[Any], messages: Sequence[AnyMessage], instructions: str
+        self, rung: Candidate, request: ModelRequest[Any], messages: Sequence[AnyMessage], instructions: str
     ) -> ModelRequest[Any]:
         system, guided = _guided(request.system_message, messages, instructions)
         if not self.ladder:
@@ -222,7 +225,7 @@ def _refusals(reply: AIMessage) -> list[ToolMessage]:
     ]
 
 
-def _marked(reply: AIMessage, rung: Rung, before: Sequence[AnyMessage], instructions: str) -> AIMessage:
+def _marked(reply: AIMessage, rung: Candidate, before: Sequence[AnyMessage], instructions: str) -> AIMessage:
     """A reply notes its author, and a turn's first reply the instructions, for the calls that follow.
 
     They are kept in the message, and not in the state, so that they last without a checkpointer.

@@ -10,12 +10,13 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.runnables import Runnable
 
 from langgraph_metathinker.answers import read_fields, read_json_object, strip_thinking
-from langgraph_metathinker.candidates import Candidate, Rung
+from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.jobs import Routine
-from langgraph_metathinker.llm import Call, load_ladder
+from langgraph_metathinker.models.caller import Call
+from langgraph_metathinker.models.ladder import load_ladder
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import SOLVER, failures
-from langgraph_metathinker.selection.base import Choice, Selector, TurnView, by_table, in_prose, without_model
+from langgraph_metathinker.selection.view import Choice, Selector, TurnView, by_table, in_prose, without_model
 from langgraph_metathinker.styles import ADAPTIVE, BUILT_IN, DIRECT, TERSE, Search, Style
 from langgraph_metathinker.vocabulary import Kind
 
@@ -245,7 +246,7 @@ _EXAMPLE_STYLE = {
 }
 
 
-def synthesize(view: TurnView, kind: Kind, rung: Rung | None) -> Routine[Choice | None]:
+def synthesize(view: TurnView, kind: Kind, rung: Candidate | None) -> Routine[Choice | None]:
     """Have a model write a style for the question. None if there is no budget or no usable reply."""
     tried = ", ".join(attempt["style"] for attempt in view.attempts)
     # The failed styles' names are left out, or a small model would copy one of them.

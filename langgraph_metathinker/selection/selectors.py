@@ -9,8 +9,8 @@ from typing import TypeAlias
 from langgraph_metathinker.jobs import OutOfTime, Routine, function_job, together
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import SOLVER
-from langgraph_metathinker.selection.base import Choice, Selector, TurnView, without_model
 from langgraph_metathinker.selection.prompted import Prompted
+from langgraph_metathinker.selection.view import Choice, Selector, TurnView, without_model
 from langgraph_metathinker.styles import ADAPTIVE, BUILT_IN, DEFAULT_STYLES, DIRECT, Style
 from langgraph_metathinker.vocabulary import unknown
 

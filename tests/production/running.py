@@ -9,7 +9,8 @@ from langchain_core.tracers.base import BaseTracer
 from langgraph_metathinker import Budget
 from langgraph_metathinker.budget import NO_USAGE
 from langgraph_metathinker.jobs import drive
-from langgraph_metathinker.llm import Call, Caller, load_ladder
+from langgraph_metathinker.models.caller import Call, Caller
+from langgraph_metathinker.models.ladder import load_ladder
 
 QUESTION = "Tom has 3 apples and buys 4 more. How many apples does he have?"
 PUZZLE = "Make 24 from 4 9 10 13"

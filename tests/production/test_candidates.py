@@ -4,7 +4,7 @@ import pytest
 from langchain_openai import ChatOpenAI
 
 from langgraph_metathinker.candidates import Candidate, Price
-from langgraph_metathinker.llm import load_ladder
+from langgraph_metathinker.models.ladder import load_ladder
 from tests.fakes import scripted
 from tests.mock_provider import KEY
 

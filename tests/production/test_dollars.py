@@ -10,7 +10,8 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph_metathinker import Budget
 from langgraph_metathinker.budget import NO_USAGE, add_usage, upgrade_usage, usage_metadata
 from langgraph_metathinker.candidates import Candidate, Price
-from langgraph_metathinker.llm import load_ladder, usage_of
+from langgraph_metathinker.models.ladder import load_ladder
+from langgraph_metathinker.models.replies import usage_of
 from tests.mock_provider import Fail, Say
 from tests.production.running import call
 from tests.production.wires import serving
@@ -137,7 +138,8 @@ import asyncio, sys, threading
 from langgraph_metathinker import Budget
 from langgraph_metathinker.budget import NO_USAGE
 from langgraph_metathinker.jobs import adrive
-from langgraph_metathinker.llm import Call, Caller
+from langgraph_metathinker.models.caller import Call
+from langgraph_metathinker.models.caller import Caller
 from tests.fakes import Scripted
 
 class Named(Scripted):

@@ -25,7 +25,7 @@ from langgraph_metathinker import (
     Verdict,
     create_metathinker,
 )
-from langgraph_metathinker.llm.tokens import RESERVE_MARGIN, count_messages
+from langgraph_metathinker.models.tokens import RESERVE_MARGIN, count_messages
 from langgraph_metathinker.styles import BUILT_IN
 from tests.fakes import every_move, scripted
 from tests.production.running import QUESTION, ainvoke, astream, counts, invoke, stream

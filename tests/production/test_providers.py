@@ -6,8 +6,8 @@ import pytest
 from langchain_core.exceptions import IncompleteStreamError
 
 from langgraph_metathinker import create_metathinker
-from langgraph_metathinker.engines.linear import MAX_REPLY_TOKENS
-from langgraph_metathinker.llm.thinking import THINKING_ROOM
+from langgraph_metathinker.graph.linear import MAX_REPLY_TOKENS
+from langgraph_metathinker.models.thinking import THINKING_ROOM
 from tests.mock_provider import KEY, Fail, Say
 from tests.production.running import (
     Trace,

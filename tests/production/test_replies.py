@@ -15,8 +15,9 @@ from langgraph.graph import START, StateGraph
 from langgraph_metathinker import Budget
 from langgraph_metathinker.budget import NO_USAGE
 from langgraph_metathinker.jobs import Node
-from langgraph_metathinker.llm import Call, Caller, Reply
-from langgraph_metathinker.llm.streaming import VisibleText
+from langgraph_metathinker.models.caller import Call, Caller
+from langgraph_metathinker.models.replies import Reply
+from langgraph_metathinker.models.streaming import VisibleText
 from tests.fakes import scripted
 from tests.mock_provider import Fail, Say, event
 from tests.production.running import QUESTION, Trace, call, counts

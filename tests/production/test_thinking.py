@@ -7,8 +7,9 @@ from langchain_core.runnables import RunnableLambda
 
 from langgraph_metathinker import Budget
 from langgraph_metathinker.candidates import Candidate
-from langgraph_metathinker.llm import load_ladder
-from langgraph_metathinker.llm.thinking import BRIEF_THINKING_ROOM, THINKING_ROOM
+from langgraph_metathinker.models import thinking
+from langgraph_metathinker.models.ladder import load_ladder
+from langgraph_metathinker.models.thinking import BRIEF_THINKING_ROOM, THINKING_ROOM
 from tests.fakes import Scripted
 from tests.mock_provider import KEY, Fail, MockProvider, Say
 from tests.production.running import call
@@ -219,7 +220,7 @@ def test_a_call_that_only_chooses_runs_at_the_lowest_level(provider, settings, e
 )
 def test_a_rung_knows_whether_it_thinks(provider, settings, level, thinks):
     with serving(provider, "", **settings) as (_, model):
-        assert load_ladder(Candidate(model, reasoning_effort=level)).rungs[0].thinks == thinks
+        assert thinking.thinks(load_ladder(Candidate(model, reasoning_effort=level)).rungs[0].model) == thinks
 
 
 @pytest.mark.parametrize(

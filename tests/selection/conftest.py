@@ -1,9 +1,9 @@
 import pytest
 
-from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER
-from langgraph_metathinker.routing.router import write_router
-from langgraph_metathinker.training.cases import make_cases
-from langgraph_metathinker.training.style_router import fit_style_router
+from langgraph_metathinker.selection.routers.encoder import DEFAULT_ENCODER
+from langgraph_metathinker.selection.routers.router import write_router
+from langgraph_metathinker.tuning.fitting.cases import make_cases
+from langgraph_metathinker.tuning.fitting.style_router import fit_style_router
 from tests.selection.replies import collected, sums
 
 

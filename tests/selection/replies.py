@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-from langgraph_metathinker.evaluation.collected import read_collected
+from langgraph_metathinker.tuning.collected import read_collected
 
 MONEY = "Tom has ${} and earns ${} more. How many dollars does he have now?"
 DISTANCE = "A train travels {} miles and then {} more miles. How many miles does it travel in total?"

@@ -7,8 +7,8 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_metathinker import Candidate, Router, Verdict, create_metathinker
-from langgraph_metathinker.routing.router import write_router
-from langgraph_metathinker.training.fit import Target, fit
+from langgraph_metathinker.selection.routers.router import write_router
+from langgraph_metathinker.tuning.fitting.fit import Target, fit
 from tests.fakes import scripted
 from tests.selection import ladders
 from tests.selection.ladders import CODE, POEM, candidates, graph_of, questions, response

@@ -5,13 +5,13 @@ from typer.testing import CliRunner
 
 from langgraph_metathinker import Router
 from langgraph_metathinker.cli import app
-from langgraph_metathinker.evaluation.collected import read_collected
-from langgraph_metathinker.evaluation.policies import PolicySpec
-from langgraph_metathinker.evaluation.replay import replay
-from langgraph_metathinker.routing.router import read_router
-from langgraph_metathinker.training.cases import make_cases
-from langgraph_metathinker.training.style_router import fit_style_router
-from langgraph_metathinker.training.validation import covers, folds, play
+from langgraph_metathinker.selection.routers.router import read_router
+from langgraph_metathinker.tuning.collected import read_collected
+from langgraph_metathinker.tuning.fitting.cases import make_cases
+from langgraph_metathinker.tuning.fitting.style_router import fit_style_router
+from langgraph_metathinker.tuning.fitting.validation import covers, folds, play
+from langgraph_metathinker.tuning.policies import PolicySpec
+from langgraph_metathinker.tuning.replay import replay
 from tests.selection.replies import DISTANCE, MONEY, collected, noise, sums, write
 from tests.shared import DATA, needs_data, read_rows
 

@@ -10,17 +10,17 @@ import pytest
 from typer.testing import CliRunner
 
 from langgraph_metathinker.cli import app
-from langgraph_metathinker.evaluation.policies import PolicySpec
-from langgraph_metathinker.evaluation.replay import replay
-from langgraph_metathinker.routing.cascade import question_features
-from langgraph_metathinker.routing.encoder import DEFAULT_ENCODER
-from langgraph_metathinker.routing.router import read_router, write_router
-from langgraph_metathinker.training.arms import fit_arms
-from langgraph_metathinker.training.cascade import Capped, CascadeFitter
-from langgraph_metathinker.training.cases import in_dollars, make_cases
-from langgraph_metathinker.training.search import Target, fit_cascade_file, token_dollars
-from langgraph_metathinker.training.style_router import fit_style_router
-from langgraph_metathinker.training.validation import play
+from langgraph_metathinker.selection.routers.cascade import question_features
+from langgraph_metathinker.selection.routers.encoder import DEFAULT_ENCODER
+from langgraph_metathinker.selection.routers.router import read_router, write_router
+from langgraph_metathinker.tuning.fitting.arms import fit_arms
+from langgraph_metathinker.tuning.fitting.cascade import Capped, CascadeFitter
+from langgraph_metathinker.tuning.fitting.cases import in_dollars, make_cases
+from langgraph_metathinker.tuning.fitting.search import Target, fit_cascade_file, token_dollars
+from langgraph_metathinker.tuning.fitting.style_router import fit_style_router
+from langgraph_metathinker.tuning.fitting.validation import play
+from langgraph_metathinker.tuning.policies import PolicySpec
+from langgraph_metathinker.tuning.replay import replay
 from tests.selection.ladders import by_chance, knows_its_limits, questions, response, runs_away
 from tests.selection.replies import collected, noise, sums, write
 from tests.shared import DATA, needs_data, read_rows

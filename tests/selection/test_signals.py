@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from langgraph_metathinker.routing.signals import check_arithmetic, read_signals
+from langgraph_metathinker.selection.routers.signals import check_arithmetic, read_signals
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ from statistics import fmean
 import pytest
 
 from langgraph_metathinker import Style, create_metathinker
-from langgraph_metathinker.evaluation.collected import read_collected
 from langgraph_metathinker.selection.table import MEASURED
+from langgraph_metathinker.tuning.collected import read_collected
 from tests.fakes import scripted
 from tests.selection.replies import APPLES, FRIDGE
 from tests.shared import DATA, needs_data

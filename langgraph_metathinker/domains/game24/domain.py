@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NotRequired, TypedDict
 
 from langgraph_metathinker.answers.markers import find_marks
-from langgraph_metathinker.answers.replies import answering_text
+from langgraph_metathinker.answers.parts import answering_text
 from langgraph_metathinker.domains.base import Domain, Move, Verdict
 from langgraph_metathinker.domains.game24 import solver
 from langgraph_metathinker.domains.game24.expression import (

@@ -13,16 +13,17 @@ from langgraph.graph.state import CompiledStateGraph
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import NO_USAGE
-from langgraph_metathinker.graph import settings_of_graph
+from langgraph_metathinker.graph.machine import settings_of_graph
 from langgraph_metathinker.integrations.openai.reply import Completion, FinishReason, tool_call
 from langgraph_metathinker.integrations.openai.request import ChatRequest
 from langgraph_metathinker.integrations.server.faults import Fault
-from langgraph_metathinker.integrations.tool_loop import choose, climb
 from langgraph_metathinker.jobs import Node, Routine
-from langgraph_metathinker.llm import Call, Caller, Reply
-from langgraph_metathinker.llm.history import hand_over, turn_start
-from langgraph_metathinker.llm.tool_calls import Unsupported, bind_tools
+from langgraph_metathinker.models.binding import Unsupported, bind_tools
+from langgraph_metathinker.models.caller import Call, Caller
+from langgraph_metathinker.models.history import hand_over, turn_start
+from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.selection.selectors import FunctionSelector
+from langgraph_metathinker.selection.stuck import choose, climb
 from langgraph_metathinker.settings import Settings
 
 MODEL = "metathinker"

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import HTTPException, Response
 
 from langgraph_metathinker.results import Reasoning, answered, stated
-from langgraph_metathinker.routing.policy import votes_for
+from langgraph_metathinker.selection.policy import votes_for
 
 STANDS_ALONE = "Each request stands alone. To follow up, add the earlier turns under Messages."
 _LONGEST_ANSWER_SHOWN = 60

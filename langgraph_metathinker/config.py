@@ -1,0 +1,95 @@
+"""`metathinker.toml`: what `tune` writes, a person reviews, and every entry point runs."""
+
+import tomllib
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from langgraph_metathinker.candidates import Candidate
+from langgraph_metathinker.vocabulary import Record, check_version, explain, unknown
+
+VERSION = 1
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Feature(Record):
+    """One use of a model in an app: how it is answered, and what `tune` measured.
+
+    Accuracies run from 0 to 1, losses are in points, and costs are the mean dollars of a request.
+    """
+
+    policy: str = ""
+    """The policy in words. Nothing reads it."""
+    verdict: Literal["deploy", "trial", "keep"] = "trial"
+    rollout: Share = 0
+    """The share of conversations that get the policy. The rest get the baseline."""
+    candidates: tuple[str, ...] = ()
+    """Those that the policy uses. With no router, the first one answers."""
+    style: str | None = None
+    """With no router, the style that it answers in. By default the request is sent as it was written."""
+    router: Path | None = None
+    """A JSON file of fitted weights, beside the config."""
+    max_loss: float = Field(default=1, ge=0)
+
+    n: int = 0
+    accuracy: float | None = None
+    cost: float | None = None
+    baseline_accuracy: float | None = None
+    baseline_cost: float | None = None
+    loss_bound: float | None = None
+    self_agreement: float | None = None
+    """How often the baseline agreed with its own earlier reply, where the rows had no answers."""
+
+    signature: dict[str, Any] | None = None
+    """How a request with no feature name is recognised. It holds no text of a request."""
+
+
+class Config(Record):
+    version: int = Field(default=VERSION, ge=1, le=VERSION)
+    baseline: str | None = None
+    """The candidate that the app used before. By default the last."""
+    candidates: list[Candidate] = Field(min_length=1)
+    checkers: tuple[str, ...] = ()
+    """Functions, each named as `module:function`."""
+    judge: str | None = None
+    """The candidate that grades prose in an audit. By default the baseline."""
+    audit: Share | None = None
+    features: dict[str, Feature] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        names = [name_of(candidate) for candidate in self.candidates]
+        used = [name for feature in self.features.values() for name in feature.candidates]
+        for name in filter(None, [self.baseline, self.judge, *used]):
+            if name not in names:
+                raise unknown("candidate", name, names)
+        return self
+
+
+def name_of(candidate: Candidate) -> str:
+    """What a candidate whose model is given by name is called once it is loaded."""
+    model, level = str(candidate.model).strip(), candidate.reasoning_effort
+    return candidate.name or (f"{model}@{level}" if level and not model.endswith(f"@{level}") else model)
+
+
+def read_config(path: str | PathLike[str]) -> Config:
+    """Read a config. A router's path is then absolute. Raises ValueError, which names the cause."""
+    path = Path(path)
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        check_version(f"The config {path}", stored.get("version"), VERSION)
+        config = Config.model_validate(stored)
+    except OSError as error:
+        raise ValueError(f"The config {path} cannot be read: {error.strerror}.") from None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise ValueError(f"The config {path} is not valid TOML in UTF-8: {error}") from None
+    except ValidationError as error:
+        raise ValueError(f"The config {path} is not valid: {explain(error)}") from None
+    features = {
+        name: feature.model_copy(update={"router": feature.router and path.resolve().parent / feature.router})
+        for name, feature in config.features.items()
+    }
+    return config.model_copy(update={"features": features})

@@ -1,1 +1,0 @@
-"""The subgraphs that run a style: one call, or a tree search."""

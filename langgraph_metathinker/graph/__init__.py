@@ -1,0 +1,1 @@
+"""The loop that answers a request, its engines, and the graph that runs it. Start at `loop.py`."""

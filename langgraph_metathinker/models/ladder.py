@@ -1,0 +1,135 @@
+"""Load the first argument of `create_metathinker`: one model, or a list of candidates."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, cast
+
+from langgraph_metathinker.candidates import LEVELS, Candidate
+from langgraph_metathinker.models.loading import ChatModel, load_as_named
+from langgraph_metathinker.models.prices import dollars, is_priced, require_prices
+from langgraph_metathinker.models.thinking import at_lowest_level, with_level
+from langgraph_metathinker.models.wrappers import innermost, model_name, own_name, resolved
+
+# Words that follow an @ in real model names, as on Vertex AI.
+_VERSION_WORDS = ("default", "latest", "stable")
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Loaded candidates, in the order that the user gave them."""
+
+    rungs: tuple[Candidate, ...]
+    plain: bool
+    """The user gave one bare model: no list, `Candidate` or `@level`."""
+    utility: Candidate
+    """The cheapest rung at its lowest thinking level, for calls that only choose, score or format."""
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Candidate]:
+        return {rung.name: rung for rung in self.rungs}
+
+    def utility_for(self, name: str | None) -> Candidate:
+        """The utility rung of a turn that may be confined to one candidate by `options.candidate`."""
+        return self.utility if name is None else _as_utility(self.by_name[name])
+
+    def require_prices(self) -> None:
+        """Raise a ValueError if a rung has no price. `Budget(max_cost=...)` needs them all."""
+        require_prices(self.rungs)
+
+
+def load_ladder(models: Any) -> Ladder:
+    """Load a model, a name, a `Candidate` or a list of those. A `Ladder` is returned as it is.
+
+    This blocks: it may import a provider's package and the price list, or download a local model.
+
+    Raises:
+        ValueError: The list is empty, two candidates share a name, or a model cannot take its level.
+    """
+    if isinstance(models, Ladder):
+        return models
+    is_list = isinstance(models, list | tuple)
+    given = list(models) if is_list else [models]
+    if not given:
+        raise ValueError("The list of candidates is empty: give at least one model, cheapest first.")
+    load_named = cache(load_as_named)  # two levels of one local model share its weights
+    rungs = tuple(
+        _load(each if isinstance(each, Candidate) else Candidate(each), load_named) for each in given
+    )
+    name, count = Counter(rung.name for rung in rungs).most_common(1)[0]
+    if count > 1:
+        raise ValueError(
+            f"{count} candidates are named {name!r}: tell them apart with Candidate(model, name=...)."
+        )
+    plain = not (is_list or isinstance(models, Candidate) or rungs[0].reasoning_effort)
+    return Ladder(rungs, plain, _as_utility(_cheapest(rungs)))
+
+
+def load_model(model: str | ChatModel) -> ChatModel:
+    """The chat model for `"provider:name"` or `"local:<hub id or folder>"`; a chat model is returned as is.
+
+    Args:
+        model: A name, which may end in a thinking level such as `@low`, or a chat model.
+
+    Raises:
+        ImportError: A package is missing. The one-line message names the remedy.
+        ValueError: The name, its level, a key or the model's files are wrong. Likewise.
+    """
+    return cast(ChatModel, load_ladder(model).rungs[0].model)
+
+
+def as_rung(model: Candidate | ChatModel) -> Candidate:
+    """A rung for a chat model as the user set it. Unlike `load_ladder`, this never blocks."""
+    return model if isinstance(model, Candidate) else Candidate(model, name=model_name(model))
+
+
+def split_level(text: str) -> tuple[str, str | None]:
+    """Split `NAME@LEVEL`. An @ that no thinking level follows is part of the name."""
+    name, _, level = text.strip().rpartition("@")
+    return (name, level.lower()) if name and level.lower() in LEVELS else (text.strip(), None)
+
+
+def _load(candidate: Candidate, load_named: Callable[[str], ChatModel]) -> Candidate:
+    level = candidate.reasoning_effort
+    if isinstance(candidate.model, str):
+        name = candidate.model.strip()
+        model, named_level = _load_with_level(name, load_named)
+        if level and named_level and level != named_level:
+            raise ValueError(f"{name!r} names one thinking level and reasoning_effort={level!r} another.")
+    else:
+        model, named_level = load_as_named(candidate.model), None
+        name = model_name(model)
+    if level and not named_level:
+        name = f"{name}@{level}"
+    if level := level or named_level:
+        model = with_level(model, level)
+    # A configurable model takes its level only when a run picks it. Picking the default now checks it.
+    if level and all(map(own_name, innermost(model))):
+        resolved(model, {})
+    return replace(candidate, name=candidate.name or name, model=model, reasoning_effort=level)
+
+
+def _load_with_level(text: str, load_named: Callable[[str], ChatModel]) -> tuple[ChatModel, str | None]:
+    name, level = split_level(text)
+    base, _, word = name.rpartition("@")
+    if base and not word:
+        raise ValueError(f"{text!r} has no thinking level after its @: use one of {', '.join(LEVELS)}.")
+    # After the name of a well-known model, any other word is a mistyped level, which `with_level` refuses.
+    may_be_level = base and word.isalpha() and word not in _VERSION_WORDS and not base.startswith("local:")
+    if may_be_level and not level and getattr(load_named(base), "profile", None):
+        return load_named(base), word
+    return load_named(name), level
+
+
+def _cheapest(rungs: tuple[Candidate, ...]) -> Candidate:
+    """The first rung, unless all prices are known and show that another is cheaper."""
+    # Every rung is looked up, so that the price list loads now and not in the middle of a turn.
+    if False in [is_priced(rung) for rung in rungs] or len(rungs) == 1:
+        return rungs[0]
+    return min(rungs, key=lambda rung: dollars(rung, input_tokens=1000, output_tokens=250) or 0)
+
+
+def _as_utility(rung: Candidate) -> Candidate:
+    model = at_lowest_level(rung.model)
+    return replace(rung, model=model, style=None, reasoning_effort=None)

@@ -1,0 +1,99 @@
+"""What differs from one provider to the next: one class for each, on top of a base for all others."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from langgraph_metathinker.models.loading import ChatModel
+from langgraph_metathinker.models.providers.anthropic import Anthropic, Bedrock
+from langgraph_metathinker.models.providers.google import Google
+from langgraph_metathinker.models.providers.openai import OpenAI, OpenRouter
+from langgraph_metathinker.models.providers.provider import SAMPLING_FIELDS, Changes, Provider
+from langgraph_metathinker.models.providers.self_hosted import Local, Ollama
+from langgraph_metathinker.models.wrappers import rewrapped, unwrapped, with_arguments
+
+__all__ = [
+    "Changes",
+    "Provider",
+    "for_tools",
+    "provider_of",
+    "providers_of",
+    "reconfigured",
+    "with_bound",
+    "with_sampling",
+]
+
+# Matched by name, so that no provider's package has to be imported.
+_BY_PACKAGE: dict[str, type[Provider]] = {
+    "langchain_anthropic": Anthropic,
+    "langchain_google_genai": Google,
+    "langchain_ollama": Ollama,
+    "langchain_openai": OpenAI,
+    "langchain_openrouter": OpenRouter,
+    "langgraph_metathinker": Local,
+}
+
+
+def provider_of(model: Any, bound: Mapping[str, Any]) -> Provider:
+    """The provider of an unwrapped model that is called with these arguments."""
+    model_class: type = type(model)
+    return _provider_class(model_class)(model, bound)
+
+
+def providers_of(model: Any) -> list[Provider]:
+    """The provider of a model that may be wrapped, followed by those of its fallbacks."""
+    return [provider_of(inner, bound) for inner, bound in unwrapped(model)]
+
+
+def reconfigured(model: Any, changes_for: Callable[[Provider], Changes]) -> ChatModel:
+    """A copy of the model and its fallbacks, each with the changes that its provider calls for."""
+
+    def replace(inner: Any, bound: Mapping[str, Any]) -> Any:
+        provider = provider_of(inner, bound)
+        return provider.copy_with(changes_for(provider))
+
+    copy: ChatModel = rewrapped(model, replace)
+    return copy
+
+
+def with_sampling(model: Any, sampling: Mapping[str, Any]) -> ChatModel:
+    """A copy of the model with those of the sampling settings that it takes at its thinking level.
+
+    Args:
+        model: A chat model, which may be wrapped.
+        sampling: Settings under OpenAI's names, such as `temperature`, `top_p`, `seed` and `stop`.
+    """
+    given = {
+        key: sampling[key] for key in (*SAMPLING_FIELDS, "seed", "stop") if sampling.get(key) is not None
+    }
+    if isinstance(given.get("stop"), str):
+        given["stop"] = [given["stop"]]
+    return reconfigured(model, lambda provider: provider.set_sampling(given))
+
+
+def for_tools(model: Any) -> ChatModel:
+    """A copy of the model that takes tools at its thinking level."""
+    return reconfigured(model, lambda provider: provider.allow_tools())
+
+
+def with_bound(model: Any, bind: Callable[[Any], Any]) -> ChatModel:
+    """Apply `bind` inside the wrappers. Called on a wrapper, `bind_tools` would drop what that adds."""
+
+    def replace(inner: Any, bound: Mapping[str, Any]) -> Any:
+        added = bind(inner)
+        own = getattr(added, "kwargs", {}) if added is not inner else {}
+        model = with_arguments(added, {key: value for key, value in bound.items() if key not in own})
+        return for_tools(model) if "tools" in own else model
+
+    copy: ChatModel = rewrapped(model, replace)
+    return copy
+
+
+@cache
+def _provider_class(model_class: type) -> type[Provider]:
+    for base in model_class.__mro__:
+        if provider := _BY_PACKAGE.get(base.__module__.partition(".")[0]):
+            return provider
+    # Several packages reach Bedrock, and all name this field alike.
+    is_bedrock = "additional_model_request_fields" in getattr(model_class, "model_fields", ())
+    return Bedrock if is_bedrock else Provider

@@ -1,0 +1,93 @@
+"""Ollama, and the models that run in this process."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
+from langchain_core.messages import AIMessage, BaseMessage
+
+from langgraph_metathinker.models.providers.provider import Changes, Provider
+
+# No version of Ollama has a smaller context by default.
+_SMALLEST_CONTEXT = 2_048
+
+_REMEDY = "Raise num_ctx on the model or OLLAMA_CONTEXT_LENGTH on the server, or shorten the conversation."
+
+
+class Ollama(Provider):
+    """ChatOllama. Bound `options` replace all of the model's own, so a change has to go there too."""
+
+    @property
+    def _is_gpt_oss(self) -> bool:
+        return "gpt-oss" in self.name
+
+    @property
+    def levels(self) -> Sequence[str] | None:
+        return ["low", "medium", "high"] if self._is_gpt_oss else None
+
+    @property
+    def default_level(self) -> str | None:
+        return "medium" if self._is_gpt_oss else super().default_level
+
+    @property
+    def lowest_level(self) -> str | None:
+        # Any model accepts "none". A family that thinks by default is named for it here.
+        may_think = self.level or self.name.startswith(("qwen3", "deepseek-r1", "magistral"))
+        return "low" if self._is_gpt_oss else "none" if may_think else None
+
+    def set_level(self, level: str) -> Changes:
+        return {"reasoning": False if level == "none" else level}
+
+    def set_cap(self, cap: int) -> Changes:
+        return super().set_cap(cap) | self._in_options({"num_predict": cap})
+
+    def set_sampling(self, sampling: Mapping[str, Any]) -> Changes:
+        changes = super().set_sampling(sampling)
+        return changes | self._in_options(changes)
+
+    def check_prompt(self, prompt: Sequence[BaseMessage]) -> None:
+        context = self.bound.get("options", self.fields).get("num_ctx")
+        if context and (size := _fewest_tokens(prompt)) > context:
+            raise ContextOverflowError(
+                f"The prompt has at least {size:,} tokens and num_ctx is {context:,}, "
+                f"so Ollama would drop part of it. {_REMEDY}"
+            )
+
+    def check_reply(self, prompt: Sequence[BaseMessage], reply: AIMessage) -> None:
+        # `require_finish_signal` does not know Ollama's name for a finish reason.
+        must_finish = self.fields.get("require_finish_signal") is not False
+        if must_finish and not reply.response_metadata.get("done_reason"):
+            raise IncompleteStreamError(raw_message=reply)
+        check_nothing_dropped(prompt, reply)
+
+    def _in_options(self, changes: Changes) -> Changes:
+        return {"options": {**self.bound["options"], **changes}} if "options" in self.bound else {}
+
+
+class Local(Provider):
+    """LocalChatModel, whose profile says whether its chat template can think."""
+
+    @property
+    def has_default_cap(self) -> bool:
+        # The default leaves no room to think. For a model that does not think, it bounds a slow reply.
+        thinks = (self.level or self.default_level or "none") != "none"
+        return thinks and "max_tokens" not in self.model.model_fields_set
+
+
+def check_nothing_dropped(prompt: Sequence[BaseMessage], reply: AIMessage) -> None:
+    """Ollama drops old messages that do not fit its context. The only sign is a low count of input tokens."""
+    read = reply.usage_metadata["input_tokens"] if reply.usage_metadata else 0
+    if read and (size := _fewest_tokens(prompt)) > max(read, _SMALLEST_CONTEXT):
+        raise ContextOverflowError(
+            f"Ollama read only {read:,} tokens of a prompt that has at least {size:,}: "
+            f"the rest did not fit its context. {_REMEDY}"
+        )
+
+
+def _fewest_tokens(prompt: Sequence[BaseMessage]) -> int:
+    """A floor and not an estimate, as too high a count would fail a good reply. No token spans two words."""
+    texts = [message.text for message in prompt]
+    # Scripts that are written without spaces take at least a token for every three characters.
+    return sum(
+        len(word) // 3 if not word.isascii() and len(word) > 30 else 1 for t in texts for word in t.split()
+    )

@@ -1,0 +1,1 @@
+"""Policies that were fitted to data. They need the `router` extra."""

@@ -1,0 +1,272 @@
+"""The router of version 2: its file, and the features that it decides by.
+
+An *arm* is a candidate with a style. A *cascade* is a few arms, and the regressions that say, after each
+subset of them has replied, which answer to keep and what trying each other arm would gain and cost.
+
+The feature functions work on arrays with one entry for each question. Fitting gives them thousands of
+questions and the policy gives them one, so both compute the same thing.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt, model_validator
+
+from langgraph_metathinker.problem import Problem
+from langgraph_metathinker.selection.routers.encoder import Encoder
+from langgraph_metathinker.selection.routers.lines import Cost, Line, Number, Vector, sigmoid
+from langgraph_metathinker.selection.routers.signals import read_signals
+from langgraph_metathinker.vocabulary import Kind, Record
+
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+MAX_ARMS = 4
+"""The most arms in a cascade. A fifth gained nothing on the recorded data, and doubles the work."""
+SIZE_FEATURES = 3
+SIGNAL_SCALES = {
+    "confidence": 0.05,
+    "certainty": 0.3,
+    "output_tokens": 0.3,
+    "length": 0.3,
+    "slip": 0.4,
+    "unreached": 0.4,
+    "odd_answer": 0.4,
+    "hedge": 0.4,
+    "expected_accuracy": 0.3,
+    "expected_cost": 0.3,
+}
+"""Each signal, with the smallest spread that it is scaled by, so that a near constant is not magnified."""
+_MAX_DEVIATIONS = 4
+
+
+class Forecast(NamedTuple):
+    """What an arm is expected to achieve and cost, from the question alone."""
+
+    accuracy: Vector
+    cost: Vector
+
+
+class Evidence(NamedTuple):
+    """What one attempt tells about each question."""
+
+    stands: Mask
+    """It gave an answer that was not cut off or refuted."""
+    answer: Indices
+    """Equal answers have the same number."""
+    log_odds: Vector
+    """That the answer is right, judged by its own reply alone."""
+    output_tokens: Vector
+
+
+class Tally(NamedTuple):
+    """The result of a vote on each question."""
+
+    winner: Indices
+    chance: Vector
+    """That the winner is right. It is 0 if no answer stands."""
+    rival: Vector
+    """The chance of the best other answer."""
+
+
+class SignalWeight(Record):
+    mean: Number
+    spread: Number = Field(gt=0)
+    weight: Number
+
+
+class Arm(Record):
+    """What was learned about one key of the collect file."""
+
+    candidate: str | None
+    style: str | None
+    """None if it is left to the candidate or to `auto`."""
+    seen_open: bool
+    """The style was measured on open requests too."""
+    longest_output: int = Field(ge=0)
+    accuracy: Line
+    log_cost: Line
+    reliability: Number
+    """The log-odds that an answer is right when every signal is at its mean."""
+    signals: dict[str, SignalWeight]
+
+    def log_odds(self, signals: Mapping[str, Vector]) -> Vector:
+        """The log-odds that each answer is right. A signal that is NaN is absent, and has no effect."""
+        total = np.full(len(signals["length"]), self.reliability)
+        for name, each in self.signals.items():
+            total += each.weight * standardized(signals[name], each.mean, each.spread)
+        return total
+
+
+class Move(Record):
+    """What trying an arm, and going on from there, adds to the chance of being right and to the cost."""
+
+    gain: Line
+    cost: Line
+
+
+class Stage(Record):
+    """What to do once the arms in `tried` have replied, in any order."""
+
+    tried: tuple[str, ...]
+    vote: tuple[Number, ...]
+    moves: dict[str, Move]
+
+
+class Cascade(Record):
+    caps: dict[str, PositiveInt | None] = Field(min_length=1)
+    """The arms in use, each with its cap on output tokens."""
+    cost_weight: Cost
+    stages: tuple[Stage, ...] = ()
+    """With none, the question alone decides and the first answer is kept."""
+
+    def stage(self, tried: Sequence[str]) -> Stage | None:
+        return next((stage for stage in self.stages if set(stage.tried) == set(tried)), None)
+
+
+class CascadeFile(Record):
+    """A router of version 2. Its costs are in priced tokens, or in dollars divided by `token_dollars`."""
+
+    version: Literal[2]
+    encoder: str = Field(min_length=1)
+    dimensions: int = Field(gt=0)
+    model: str | None
+    """The model whose replies it was fitted on, if they named one."""
+    kinds: dict[Kind, PositiveInt]
+    """How many questions of each kind it was fitted on."""
+    token_dollars: Cost | None
+    """The mean price of a priced token in the data, or None if the data had no prices."""
+    arms: dict[str, Arm] = Field(min_length=1)
+    unmeasured: tuple[str, ...]
+    """Candidates with too few replies to learn from."""
+    cascade: Cascade
+    single: Cascade
+    """For turns of one attempt."""
+
+    @property
+    def cost_weight(self) -> float:
+        return self.cascade.cost_weight
+
+    def forecasts(self, question: Vector) -> dict[str, tuple[float, float]]:
+        """Each arm's expected accuracy and cost on a question, given its `question_features`."""
+        biases, weights = self._forecast_lines
+        accuracy, cost = as_forecast(*(biases + weights @ question).T)
+        return dict(zip(self.arms, zip(accuracy.tolist(), cost.tolist(), strict=True), strict=True))
+
+    @cached_property
+    def _forecast_lines(self) -> tuple[Vector, Vector]:
+        pairs = [(arm.accuracy, arm.log_cost) for arm in self.arms.values()]
+        biases = np.array([[line.bias for line in pair] for pair in pairs])
+        return biases, np.array([[line.weights for line in pair] for pair in pairs])
+
+    @model_validator(mode="after")
+    def _check_parts_fit(self) -> Self:
+        width = self.dimensions + SIZE_FEATURES
+        for name, arm in self.arms.items():
+            if {len(arm.accuracy.weights), len(arm.log_cost.weights)} != {width}:
+                raise ValueError(f"a forecast of {name} does not have {width} weights")
+            if strange := sorted(set(arm.signals) - set(SIGNAL_SCALES)):
+                raise ValueError(f"{name} has the unknown signal {strange[0]}")
+        for cascade in (self.cascade, self.single):
+            if strange := sorted(set(cascade.caps) - set(self.arms)):
+                raise ValueError(f"a cascade uses {strange[0]}, which is not among the arms")
+            for stage in cascade.stages:
+                _check_stage(stage, list(cascade.caps))
+        return self
+
+
+def _check_stage(stage: Stage, arms: Sequence[str]) -> None:
+    tried, untried = len(stage.tried), len(stage.moves)
+    widths = {len(line.weights) for move in stage.moves.values() for line in (move.gain, move.cost)}
+    if (
+        sorted([*stage.tried, *stage.moves]) != sorted(arms)
+        or len(stage.vote) != (4 * tried + 2 if tried else 0)
+        or widths - {4 + tried + 3 * untried if tried else 1 + 2 * untried}
+    ):
+        raise ValueError(f"the stage after {list(stage.tried)} does not fit its cascade's arms")
+
+
+def subsets(count: int) -> list[tuple[int, ...]]:
+    """Every subset of `count` arms, the largest first."""
+    return [subset for size in range(count, -1, -1) for subset in combinations(range(count), size)]
+
+
+def question_features(encoder: Encoder, problem: Problem) -> Vector:
+    """The question's embedding, then the logarithms of its length, its digits and its number of choices."""
+    text = problem.text
+    sizes = [len(text), sum(map(text.count, "0123456789")), len(problem.choices)]
+    return np.concatenate([encoder.embed_ends(problem.question), np.log1p(sizes)])
+
+
+def as_forecast(accuracy: Vector, log_cost: Vector) -> Forecast:
+    """Bound what the two lines give, since a line overshoots on an unusual question."""
+    return Forecast(accuracy.clip(0.02, 0.98), np.expm1(log_cost.clip(0, 30)))
+
+
+def reply_signals(text: str, answer: str, confidence: float | None, output_tokens: int) -> dict[str, float]:
+    """The signals in one reply. `text` is without its Confidence line."""
+    stated = math.nan if confidence is None else confidence
+    return {
+        "confidence": stated,
+        # Models crowd their estimates just under 100, and this spreads those out.
+        "certainty": -math.log(1.03 - stated),
+        "output_tokens": math.log1p(output_tokens),
+        **read_signals(text.strip(), answer),
+    }
+
+
+def forecast_signals(forecast: Forecast) -> dict[str, Vector]:
+    accuracy = forecast.accuracy
+    return {"expected_accuracy": np.log(accuracy / (1 - accuracy)), "expected_cost": np.log1p(forecast.cost)}
+
+
+def standardized(values: Vector, mean: float, spread: float) -> Vector:
+    deviations = ((values - mean) / spread).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+    return np.where(np.isnan(deviations), 0, deviations)
+
+
+def vote_features(attempts: Sequence[Evidence]) -> Vector:
+    """For each attempt and question: which attempts back its answer, which differ, and how reliably."""
+    features = []
+    for own in attempts:
+        agreeing = [each.stands & (each.answer == own.answer) for each in attempts]
+        columns = [np.ones(len(own.stands)), np.sum(agreeing, axis=0) > 1]
+        for each, agrees in zip(attempts, agreeing, strict=True):
+            differs = each.stands & ~agrees
+            columns += [agrees, agrees * each.log_odds, differs * each.log_odds, ~each.stands]
+        features.append(np.stack(columns, axis=1))
+    return np.stack(features)
+
+
+def tally(attempts: Sequence[Evidence], log_odds: Vector) -> Tally:
+    """Keep the likeliest answer, in its most reliable reply. `log_odds` has a row for each attempt."""
+    stands, answers, own_log_odds, _ = map(np.stack, zip(*attempts, strict=True))
+    chances = sigmoid(log_odds) * stands
+    winner = np.where(stands, log_odds + 1e-6 * own_log_odds, -np.inf).argmax(axis=0)
+    questions = np.arange(len(winner))
+    rivals = chances * (answers != answers[winner, questions])
+    return Tally(winner, chances[winner, questions], rivals.max(axis=0))
+
+
+def start_features(is_open: Mask, arms: Sequence[Forecast]) -> Vector:
+    """What the first arm is chosen by."""
+    return np.stack([is_open, *(column for forecast in arms for column in forecast)], axis=1)
+
+
+def move_features(vote: Tally, attempts: Sequence[Evidence], untried: Sequence[Forecast]) -> Vector:
+    """What the worth of a further attempt is predicted from."""
+    doubt = 1 - vote.chance
+    columns = [doubt, doubt**2, np.log(doubt + 0.01), vote.rival]
+    columns += [np.log1p(each.output_tokens) for each in attempts]
+    columns += [column for accuracy, cost in untried for column in (accuracy, cost, doubt * accuracy)]
+    return np.stack(columns, axis=1)
+
+
+def utilities(forecasts: Sequence[Forecast], price: float) -> Vector:
+    """Each arm's expected accuracy less the price of its cost, with a row for each arm."""
+    return np.stack([accuracy - price * cost for accuracy, cost in forecasts])

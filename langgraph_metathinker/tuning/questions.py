@@ -1,0 +1,156 @@
+"""A data set's row: what the model is asked, the gold answer if there is one, and the row's stored form."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+from langchain_core.messages import convert_to_messages
+
+from langgraph_metathinker.answers import Answer, is_right
+from langgraph_metathinker.domains.game24 import Game24
+from langgraph_metathinker.problem import MAX_QUESTION_CHARACTERS, lettered, read_problem, split_choices
+from langgraph_metathinker.tuning.files import Row, as_text, at_line
+from langgraph_metathinker.tuning.reading.chats import read_messages
+from langgraph_metathinker.tuning.reading.gold import gold_letters, read_choices
+
+GAME24 = Game24(finish=False)
+"""The code solver is off here. With it on, every policy would score 100%."""
+
+_BARE_HAND = re.compile(r"\d+(?: +\d+){3,5}")
+
+
+@dataclass(frozen=True)
+class Question:
+    """One row of a data set.
+
+    Args:
+        id: Unique within the data set.
+        text: The question without its choices.
+        gold: The right answer, or None if the row has none. With choices it is "B", or "A, C" for several.
+        choices: The choices' texts, in the order of their letters.
+        aliases: Other answers that are right too.
+        messages: The whole conversation in OpenAI's chat format, the question included. It is empty for a
+            bare question.
+    """
+
+    id: str
+    text: str
+    gold: str | None = None
+    choices: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+    messages: tuple[Row, ...] = field(default=(), hash=False)
+
+    def graph_input(self, **options: Any) -> dict[str, Any]:
+        """The input that asks a graph this question, with any further `options`."""
+        asked = {"messages": list(self.messages)} if self.messages else {"question": self.text}
+        return {**asked, "options": {**options, "choices": list(self.choices)}}
+
+    def stored(self) -> Row:
+        """The keys of a collect file's row, which `read_questions` reads back."""
+        optional = {
+            "choices": list(self.choices),
+            "answer": [self.gold, *self.aliases] if self.aliases else self.gold,
+            "messages": list(self.messages),
+        }
+        return {"id": self.id, "question": self.text} | {key: each for key, each in optional.items() if each}
+
+    def fingerprint(self) -> list[Any]:
+        """What a run's settings digest. A bare question keeps the form of version 1, so old runs resume."""
+        newer = [self.aliases, self.messages] if self.aliases or self.messages else []
+        return [self.id, self.text, self.gold, self.choices, *newer]
+
+    def transcript(self) -> str:
+        """The request as plain text. In a conversation, each message follows its role."""
+        if not self.messages:
+            return "\n".join([self.text, *lettered(self.choices)])
+        messages = convert_to_messages(self.messages)
+        problem = read_problem(messages, self.choices)
+        turns = []
+        for stored, message in zip(self.messages, messages, strict=True):
+            sent = problem.as_message() if message is problem.message else message
+            others = [f"[{block['type']}]" for block in sent.content_blocks if block["type"] != "text"]
+            turns.append(" ".join(filter(None, [f"{stored['role']}:", sent.text, *others])))
+        return "\n".join(turns)
+
+    def is_right(self, answer: Answer | str | None) -> bool:
+        """Whether a short answer is right. Without a gold answer, none is."""
+        if answer is None or self.gold is None:
+            return False
+        if isinstance(answer, str):
+            answer = Answer(answer, answer)
+        if self.choices:
+            return self._chosen(answer.value) == self._chosen(self.gold)
+        if puzzle := GAME24.recognize(self.text):
+            return GAME24.check(puzzle, answer.value).ok
+        return any(is_right(answer, gold, self.text) for gold in (self.gold, *self.aliases))
+
+    def _chosen(self, letters: str) -> set[str | None]:
+        # Texts are compared, because some questions list the gold choice twice.
+        wording = dict(zip(ascii_uppercase, self.choices, strict=False))
+        return {wording.get(letter.strip()) for letter in letters.split(",")}
+
+
+def read_questions(path: Path, rows: Iterable[tuple[int, Row]]) -> list[Question]:
+    """Questions from numbered rows in the stored form. Other keys are ignored."""
+    questions = []
+    seen: Counter[tuple[str, str]] = Counter()
+    for position, (line, row) in enumerate(rows, 1):
+        with at_line(path, line):
+            question = _question(row, default_id=str(position))
+        key = str(row.get("dataset")), question.id  # a collect file may hold several data sets
+        seen[key] += 1
+        # Results are stored by id, so a question that is asked again needs its own.
+        questions.append(question if seen[key] == 1 else replace(question, id=f"{question.id} #{seen[key]}"))
+    if not questions:
+        raise ValueError(f"{path} has no questions.")
+    return questions
+
+
+def _question(row: Row, default_id: str) -> Question:
+    choices = read_choices(row["choices"]) if row.get("choices") else ()
+    text, messages = _asked(row, choices)
+    given = row.get("answer")
+    listed = [] if given in (None, "") else given if isinstance(given, list) else [given]
+    golds = [as_text(each, "`answer`") for each in listed]
+
+    # The graph reads a closing list lettered from A as choices, and answers with a letter.
+    if not choices and (typed := split_choices(text))[1]:
+        if not golds:  # a real request is sent in its own words
+            messages = messages or ({"role": "user", "content": text},)
+        if not golds or _is_choice(golds, typed[1]):
+            text, choices = typed
+    if choices and golds:
+        golds = [gold_letters(golds, choices)]
+    elif golds == ["24"] and not messages and _BARE_HAND.fullmatch(text):
+        text = f"Make 24 from {text}."
+    id = default_id if row.get("id") in (None, "") else as_text(row["id"], "`id`")
+    return Question(id, text, golds[0] if golds else None, choices, tuple(golds[1:]), messages)
+
+
+def _asked(row: Row, choices: tuple[str, ...]) -> tuple[str, tuple[Row, ...]]:
+    """The question's text and its conversation, within the graph's limits."""
+    if row.get("messages"):
+        messages = read_messages(row["messages"])
+        sent = read_problem(convert_to_messages(messages), choices).message
+        return str(row.get("question") or (sent and sent.text) or "").strip(), messages
+    if "question" not in row:
+        raise ValueError(f"`question` is missing. The row has: {', '.join(row):.200}.")
+    text = as_text(row["question"], "`question`")
+    if (length := len(text) + sum(map(len, choices))) > MAX_QUESTION_CHARACTERS:
+        raise ValueError(f"the question has {length:,} characters; the limit is {MAX_QUESTION_CHARACTERS:,}.")
+    return text, ()
+
+
+def _is_choice(golds: list[str], choices: tuple[str, ...]) -> bool:
+    """False if the answer is prose, as for a question in parts (a) and (b). A short misfit is an error."""
+    try:
+        gold_letters(golds, choices)
+    except ValueError:
+        if len(golds[0].split()) == 1:
+            raise
+        return False
+    return True
