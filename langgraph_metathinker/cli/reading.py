@@ -7,6 +7,7 @@ import typer
 from langgraph_metathinker.cli.common import err
 
 if TYPE_CHECKING:
+    from langgraph_metathinker.tuning.datasets import FeatureSample
     from langgraph_metathinker.tuning.questions import Question
 
 _PANEL = "Reading files"
@@ -42,6 +43,14 @@ DecimalOption = Annotated[
     Literal["comma", "point"] | None,
     typer.Option("--decimal", help="The decimal mark in the file's answers.", rich_help_panel=_PANEL),
 ]
+EncodingOption = Annotated[
+    str | None,
+    typer.Option(
+        "--encoding",
+        help="The encoding of a CSV file that is not in UTF-8 or a Windows code page, such as shift_jis.",
+        rich_help_panel=_PANEL,
+    ),
+]
 
 
 def load_questions(
@@ -49,16 +58,41 @@ def load_questions(
     field: FieldOption = None,
     answer_as: AnswerAsOption = None,
     decimal: DecimalOption = None,
+    encoding: EncodingOption = None,
 ) -> dict[str, list["Question"]]:
     """Read the data sets, and show on standard error how the first row of each will be asked."""
     from langgraph_metathinker.tuning.datasets import load_datasets
     from langgraph_metathinker.tuning.reading.layout import Layout, read_field_flags
 
     notes: list[str] = []
-    datasets = load_datasets(sources, Layout(read_field_flags(field or ()), answer_as, decimal), notes.append)
+    datasets = load_datasets(
+        sources, Layout(read_field_flags(field or ()), answer_as, decimal, encoding), notes.append
+    )
     for text in [*(preview(name, questions) for name, questions in datasets.items()), *dict.fromkeys(notes)]:
         err.print(text, soft_wrap=True)
     return datasets
+
+
+def load_features(
+    sources: list[str],
+    field: FieldOption = None,
+    answer_as: AnswerAsOption = None,
+    decimal: DecimalOption = None,
+    encoding: EncodingOption = None,
+    *,
+    limit: int | None = None,
+    seed: int = 0,
+) -> dict[str, "FeatureSample"]:
+    """Sample each feature of the sources, and show on standard error how its first row will be asked."""
+    from langgraph_metathinker.tuning import datasets
+    from langgraph_metathinker.tuning.reading.layout import Layout, read_field_flags
+
+    notes: list[str] = []
+    layout = Layout(read_field_flags(field or ()), answer_as, decimal, encoding)
+    features = datasets.load_features(sources, layout, notes.append, limit=limit, seed=seed)
+    for text in [*(preview(name, each.questions) for name, each in features.items()), *dict.fromkeys(notes)]:
+        err.print(text, soft_wrap=True)
+    return features
 
 
 def preview(name: str, questions: list["Question"]) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +10,7 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from langgraph_metathinker.domains.game24 import Game24
+from langgraph_metathinker.features import Signature, conversation_key, group_requests
 from langgraph_metathinker.tuning.formats import read_file
 from langgraph_metathinker.tuning.questions import Question
 from langgraph_metathinker.tuning.reading.layout import Layout
@@ -49,6 +51,40 @@ def load_datasets(
             raise ValueError(f"Two data sets are named {name!r}. Rename a file, or give it once.")
         datasets[name] = read_file(Path(source), layout, tell) if Path(source).is_file() else _named(source)
     return datasets
+
+
+@dataclass(frozen=True)
+class FeatureSample:
+    """The rows of one feature that are worth running.
+
+    Args:
+        signature: How a request with no name is recognised as this feature.
+        count: How many requests of this feature the sources have in all.
+        questions: Whole conversations, in a seeded order, each with its `feature` and `conversation`.
+    """
+
+    signature: Signature | None
+    count: int
+    questions: list[Question]
+
+
+def load_features(
+    sources: Sequence[str],
+    layout: Layout | None = None,
+    tell: Callable[[str], object] = lambda note: None,
+    *,
+    limit: int | None = None,
+    seed: int = 0,
+) -> dict[str, FeatureSample]:
+    """A sample of about `limit` rows of each feature in the sources, the busiest feature first."""
+    datasets = load_datasets(sources, layout, tell)
+    rows = [replace(row, dataset=name) for name, questions in datasets.items() for row in questions]
+    names, signatures = group_requests([row.request for row in rows])
+    found: dict[str, list[Question]] = {}
+    for row, name in zip(rows, names, strict=True):
+        key = conversation_key(row.request, signatures[name])
+        found.setdefault(name, []).append(replace(row, feature=name, conversation=key))
+    return {name: FeatureSample(signatures[name], len(each), each[:limit]) for name, each in found.items()}
 
 
 def _named(source: str) -> list[Question]:

@@ -4,15 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from langchain_core.messages import convert_to_messages
+from langchain_core.messages import AIMessage, convert_to_messages
+from langchain_core.messages.ai import UsageMetadata
 
 from langgraph_metathinker.answers import Answer, is_right
+from langgraph_metathinker.chat_format import message_from_json, message_to_json, request_from_json
 from langgraph_metathinker.domains.game24 import Game24
 from langgraph_metathinker.problem import MAX_QUESTION_CHARACTERS, lettered, read_problem, split_choices
+from langgraph_metathinker.request import Request
 from langgraph_metathinker.tuning.files import Row, as_text, at_line
 from langgraph_metathinker.tuning.reading.chats import read_messages
 from langgraph_metathinker.tuning.reading.gold import gold_letters, read_choices
@@ -21,6 +25,41 @@ GAME24 = Game24(finish=False)
 """The code solver is off here. With it on, every policy would score 100%."""
 
 _BARE_HAND = re.compile(r"\d+(?: +\d+){3,5}")
+
+
+@dataclass(frozen=True)
+class Logged:
+    """What a log says about a model call. Any part may be missing.
+
+    Args:
+        reply: What the model said, with the usage and the model's name in its metadata.
+        model: The model's name as it was logged, with `provider:` before it if the log says which.
+        usage: Its `input_tokens` include those that were read from the cache or written to it.
+        seconds: How long the call took.
+    """
+
+    reply: AIMessage | None = None
+    model: str | None = None
+    usage: UsageMetadata | None = None
+    seconds: float | None = None
+
+    def stored(self) -> Row:
+        finish = self.reply and self.reply.response_metadata.get("finish_reason")
+        parts = vars(self) | {"reply": self.reply and message_to_json(self.reply), "finish_reason": finish}
+        return {key: value for key, value in parts.items() if value is not None}
+
+    @classmethod
+    def read(cls, stored: Row) -> "Logged":
+        model, usage = stored.get("model"), stored.get("usage")
+        reply = message_from_json(stored["reply"]) if stored.get("reply") else None
+        if not isinstance(reply, AIMessage):
+            return cls(None, model, usage, stored.get("seconds"))
+        about = {"model_name": model, "finish_reason": stored.get("finish_reason")}
+        reply.usage_metadata, reply.response_metadata = (
+            usage,
+            {key: about[key] for key in about if about[key]},
+        )
+        return cls(reply, model, usage, stored.get("seconds"))
 
 
 @dataclass(frozen=True)
@@ -35,6 +74,12 @@ class Question:
         aliases: Other answers that are right too.
         messages: The whole conversation in OpenAI's chat format, the question included. It is empty for a
             bare question.
+        tools: The request's tools, in the same format.
+        settings: Its other arguments, such as `response_format` and `temperature`.
+        logged: What the log says about the call, if the row is from one.
+        feature: The feature's name, from the row or from `load_features`.
+        conversation: The same for all the rows of one conversation.
+        dataset: The name of the row's file.
     """
 
     id: str
@@ -43,6 +88,26 @@ class Question:
     choices: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
     messages: tuple[Row, ...] = field(default=(), hash=False)
+    tools: tuple[Row, ...] = field(default=(), hash=False)
+    settings: Row = field(default_factory=dict, hash=False)
+    logged: Logged | None = field(default=None, hash=False)
+    feature: str | None = None
+    conversation: str | None = None
+    dataset: str = field(default="", compare=False)
+
+    @cached_property
+    def request(self) -> Request:
+        """What a model is sent. Choices are written into the question."""
+        asked = self.messages or [{"role": "user", "content": self.text}]
+        request = request_from_json({**self.settings, "messages": asked, "tools": self.tools})
+        messages, options = list(request.messages), {}
+        if self.choices:
+            problem = read_problem(messages, self.choices)
+            written = problem.as_message()
+            messages = [written if each is problem.message else each for each in messages]
+            if split_choices(written.text)[1] == self.choices:  # or else they would be written twice
+                options["choices"] = list(self.choices)
+        return Request(messages, request.tools, request.settings, options, self.feature, self.conversation)
 
     def graph_input(self, **options: Any) -> dict[str, Any]:
         """The input that asks a graph this question, with any further `options`."""
@@ -55,6 +120,11 @@ class Question:
             "choices": list(self.choices),
             "answer": [self.gold, *self.aliases] if self.aliases else self.gold,
             "messages": list(self.messages),
+            "tools": list(self.tools),
+            "request_settings": self.settings,
+            "logged": self.logged and self.logged.stored(),
+            "feature": self.feature,
+            "conversation": self.conversation,
         }
         return {"id": self.id, "question": self.text} | {key: each for key, each in optional.items() if each}
 
@@ -128,7 +198,15 @@ def _question(row: Row, default_id: str) -> Question:
     elif golds == ["24"] and not messages and _BARE_HAND.fullmatch(text):
         text = f"Make 24 from {text}."
     id = default_id if row.get("id") in (None, "") else as_text(row["id"], "`id`")
-    return Question(id, text, golds[0] if golds else None, choices, tuple(golds[1:]), messages)
+    return Question(
+        *(id, text, golds[0] if golds else None, choices, tuple(golds[1:]), messages),
+        tools=tuple(row.get("tools") or ()),
+        settings=row.get("request_settings") or {},
+        logged=Logged.read(row["logged"]) if isinstance(row.get("logged"), dict) else None,
+        feature=row.get("feature"),
+        conversation=row.get("conversation"),
+        dataset=str(row.get("dataset") or ""),
+    )
 
 
 def _asked(row: Row, choices: tuple[str, ...]) -> tuple[str, tuple[Row, ...]]:

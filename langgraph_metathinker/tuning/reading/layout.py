@@ -41,11 +41,13 @@ class Layout:
         fields: For a role in `NAMES`, or for "ignore", the fields that have it.
         answer_as: What a whole number means as the answer to a question with choices.
         decimal: The decimal mark in the answers.
+        encoding: The encoding of a text file.
     """
 
     fields: Mapping[str, Sequence[str]] = field(default_factory=dict)
     answer_as: AnswerAs | None = None
     decimal: DecimalMark | None = None
+    encoding: str | None = None
 
     @cached_property
     def mapped(self) -> list[str]:
