@@ -29,7 +29,9 @@ class Feature(Record):
     candidates: tuple[str, ...] = ()
     """Those that the policy uses. With no router, the first one answers."""
     style: str | None = None
-    """With no router, the style that it answers in. By default the request is sent as it was written."""
+    """With no router, the style that it answers in, or `auto`. By default the request goes as written."""
+    confidence: bool = False
+    """With no router, whether it is asked for a confidence, as it was when it was measured."""
     router: Path | None = None
     """A JSON file of fitted weights, beside the config."""
     max_loss: float = Field(default=1, ge=0)
@@ -42,6 +44,10 @@ class Feature(Record):
     loss_bound: float | None = None
     self_agreement: float | None = None
     """How often the baseline agreed with its own earlier reply, where the rows had no answers."""
+    agreement: float | None = None
+    """How often the policy gave the baseline's answer, where the rows had answers. Audits have none."""
+    baseline_output_tokens: float | None = None
+    """The mean, thinking included. The request log estimates a request's cost at the baseline from it."""
 
     signature: dict[str, Any] | None = None
     """How a request with no feature name is recognised. It holds no text of a request."""
@@ -54,6 +60,8 @@ class Config(Record):
     candidates: list[Candidate] = Field(min_length=1)
     checkers: tuple[str, ...] = ()
     """Functions, each named as `module:function`."""
+    styles: Path | None = None
+    """A file of the user's own styles."""
     judge: str | None = None
     """The candidate that grades prose in an audit. By default the baseline."""
     audit: Share | None = None
@@ -76,7 +84,7 @@ def name_of(candidate: Candidate) -> str:
 
 
 def read_config(path: str | PathLike[str]) -> Config:
-    """Read a config. A router's path is then absolute. Raises ValueError, which names the cause."""
+    """Read a config. Its paths are then absolute. Raises ValueError, which names the cause."""
     path = Path(path)
     try:
         stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -88,8 +96,11 @@ def read_config(path: str | PathLike[str]) -> Config:
         raise ValueError(f"The config {path} is not valid TOML in UTF-8: {error}") from None
     except ValidationError as error:
         raise ValueError(f"The config {path} is not valid: {explain(error)}") from None
+    folder = path.resolve().parent
     features = {
-        name: feature.model_copy(update={"router": feature.router and path.resolve().parent / feature.router})
+        name: feature.model_copy(update={"router": feature.router and folder / feature.router})
         for name, feature in config.features.items()
     }
-    return config.model_copy(update={"features": features})
+    return config.model_copy(
+        update={"features": features, "styles": config.styles and folder / config.styles}
+    )

@@ -14,6 +14,7 @@ from langgraph_metathinker.vocabulary import explain
 
 Row = dict[str, Any]
 
+_OUR_LINES = ('{"version"', '{"dataset"')
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 
 
@@ -62,7 +63,7 @@ def literal(cell: Any) -> Any:
 
 
 def json_lines(path: Path, *, may_be_torn: bool = False) -> Iterator[tuple[int, Row]]:
-    """Each object with its line number. With `may_be_torn`, half a last line, left by a kill, is skipped."""
+    """Each object with its line number. With `may_be_torn`, a line of ours that was cut short is skipped."""
     lines = read_text(path).split("\n")  # `splitlines` would also split at U+2028 inside a string
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -71,8 +72,9 @@ def json_lines(path: Path, *, may_be_torn: bool = False) -> Iterator[tuple[int, 
             try:
                 row = json.loads(line)
             except json.JSONDecodeError as error:
-                if may_be_torn and number == len(lines) and line.startswith("{"):
-                    return
+                is_ours = line.startswith(_OUR_LINES) or '{"version"'.startswith(line)
+                if may_be_torn and (is_ours or (number == len(lines) and line.startswith("{"))):
+                    continue
                 raise ValueError(
                     f"this is not JSON ({error.msg}, column {error.colno}). Each line must be one object."
                 ) from None

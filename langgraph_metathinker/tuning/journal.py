@@ -1,24 +1,59 @@
-"""Files that grow a line at a time, so that a killed run can go on where it stopped."""
+"""The file that `eval`, `collect` and `tune` keep their replies in, so that nothing is paid for twice.
+
+Each line is a request with its graded `responses`. Replies that were paid for and are not in use stay under
+`earlier`, and the judge's under `verdicts`. While a command runs it appends each addition as a short line
+with the row's `key`, and when it ends it folds those into their rows.
+"""
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from langgraph_metathinker.tuning.files import Row, at_line, json_lines
-from langgraph_metathinker.vocabulary import check_version
+from langgraph_metathinker.budget import NO_USAGE, Budget, add_usage
+from langgraph_metathinker.tuning.files import Row
 
-Format = Literal["run", "collect"]
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def digest(value: Any) -> str:
-    """A short hash, which stands in the settings for something large, such as a data set."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+    """A short hash, which stands for something large."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def reply_id(models: Sequence[Any], budget: Budget | None = None, **how: Any) -> str:
+    """Names one way to get a reply. Two replies to a request with the same id can stand in for each other."""
+    # A reply that runs out of time is never stored, so that limit changes no reply.
+    limits = budget and budget.model_dump(exclude_defaults=True, exclude={"max_seconds"})
+    return digest(
+        [list(models), {name: value for name, value in (how | {"budget": limits}).items() if value}]
+    )
+
+
+def verdict_id(judge: str, reply: Any, reference: Any) -> str:
+    return digest([judge, reply, reference])
+
+
+def replies_of(row: Row) -> dict[str, Row]:
+    """Every reply of a row by its id, whether it is in use or not."""
+    replies = [*row.get("earlier", ()), *row.get("responses", {}).values()]
+    return {each["id"]: each for each in replies if "id" in each}
+
+
+def fold(row: Row, addition: Mapping[str, Any]) -> None:
+    """Add a short line to its row. A reply that loses its place among the responses is kept as earlier."""
+    replies = replies_of(row) | replies_of(dict(addition))
+    row["responses"] = row.get("responses", {}) | addition.get("responses", {})
+    shown = {each.get("id") for each in row["responses"].values()}
+    row["earlier"] = [each for id, each in replies.items() if id not in shown and not each.get("logged")]
+    row["verdicts"] = row.get("verdicts", {}) | addition.get("verdicts", {})
+    if "wasted" in addition:
+        row["wasted"] = add_usage(row.get("wasted", NO_USAGE), addition["wasted"])
+    row.update({name: addition[name] for name in ("reference", "kind") if name in addition})
 
 
 @contextmanager
@@ -43,65 +78,48 @@ def locked(path: Path) -> Iterator[None]:
 
 
 class Journal:
-    """A run or collect file. Creating this writes nothing, and refuses a file with other settings."""
+    """The rows of one file, by their keys.
 
-    def __init__(self, path: Path, format: Format, settings: Row) -> None:
+    Args:
+        path: The file. Creating this writes nothing.
+        rows: What it holds, in the current version.
+    """
+
+    def __init__(self, path: Path, rows: Iterable[Row] = ()) -> None:
         self.path = path
-        self.stamp: Row = {"version": FORMAT_VERSION, "format": format, "settings": settings}
-        lines = list(json_lines(path, may_be_torn=True)) if path.exists() else []
-        self.is_empty = not lines
-        if lines:
-            with at_line(path, lines[0][0]):
-                check_stamp(lines[0][1], format)
-            _check_settings(path, lines[0][1]["settings"], settings)
-        elif path.exists() and not b'{"version"'.startswith(path.read_bytes()[:10]):
-            raise ValueError(f"{path} is not a {format} file. Give another --out.")
+        self.rows = {row["key"]: row for row in rows}
+        self._is_ready = False
 
-    def append(self, row: Mapping[str, Any]) -> None:
-        append_line(self.path, row)
-        self.is_empty = False
+    def prepare(self) -> None:
+        """Fail before anything is spent if the file cannot be written. This also drops torn lines."""
+        if not self._is_ready:
+            self.save()
 
+    def add(self, key: str, addition: Row, request: Row) -> None:
+        """Append to a row, which starts as `request` if it is new."""
+        self.prepare()
+        is_new = key not in self.rows
+        line = {"version": FORMAT_VERSION, "key": key, **(request if is_new else {})}
+        with self.path.open("ab") as file:
+            file.write(_encoded(line | addition))
+        fold(self.rows.setdefault(key, line), addition)
 
-def prepare(path: Path) -> None:
-    """Fail before anything is spent if the file cannot be written, and drop a half-written last line."""
-    with path.open("a+b") as file:
-        file.seek(0)
-        tail = file.read().rpartition(b"\n")[2]
+    def save(self) -> None:
+        """Write one line for each row. The old file stays until the new one is whole."""
+        target = self.path.resolve()
+        draft = target.with_name(f"{target.name}.tmp")
         try:
-            json.loads(tail)
-            file.write(b"\n")
-        except ValueError:
-            file.truncate(file.tell() - len(tail))
+            with draft.open("wb") as file:
+                for row in self.rows.values():
+                    file.write(_encoded({name: each for name, each in row.items() if each not in ([], {})}))
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        self._is_ready = True
 
 
-def append_line(path: Path, row: Mapping[str, Any]) -> None:
+def _encoded(row: Row) -> bytes:
     # The line is ASCII, so one that is cut short cannot end in half a character.
-    with path.open("ab") as file:
-        file.write(json.dumps(row).encode() + b"\n")
-
-
-def check_row_version(row: Row) -> None:
-    version = row.get("version", FORMAT_VERSION)
-    if not isinstance(version, int):
-        raise ValueError(f"the format version is {version!r:.40}, which is not a whole number.")
-    check_version("the file", version, FORMAT_VERSION)
-
-
-def check_stamp(row: Row, format: Format) -> None:
-    check_row_version(row)
-    if row.get("format") != format or not isinstance(row.get("settings"), dict):
-        command = "eval" if format == "run" else format
-        raise ValueError(f"this is not a {format} file, which `metathinker {command}` writes.")
-
-
-def _check_settings(path: Path, stored: Row, given: Row) -> None:
-    changes = [
-        f"{name} was {json.dumps(stored.get(name))}, and is now {json.dumps(given.get(name))}"
-        for name in given | stored
-        if stored.get(name) != given.get(name)
-    ]
-    if changes:
-        raise ValueError(
-            f"{path} was made with different settings: {'; '.join(changes)}. "
-            "Use the same settings to resume, or give another --out."
-        )
+    return json.dumps(row).encode() + b"\n"

@@ -1,46 +1,25 @@
-"""Run files: a line with the version and the settings, then a line for each question under each policy."""
+"""A run, as the tables and the report see it: one result for each question under each policy."""
 
 import re
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NotRequired
+from typing import Any, NotRequired
 
-from pydantic import BaseModel, NonNegativeInt, TypeAdapter
 from typing_extensions import TypedDict
 
-from langgraph_metathinker.budget import Usage
-from langgraph_metathinker.results import Attempt, Reasoning, TreeNode, upgrade_attempt
-from langgraph_metathinker.tuning.files import Row, at_line, json_lines
-from langgraph_metathinker.tuning.journal import check_stamp
+from langgraph_metathinker.results import Attempt, Reasoning, TreeNode
+from langgraph_metathinker.tuning.collected import Collected, Response, read_collected
+from langgraph_metathinker.tuning.collected import Grade as Grade
+from langgraph_metathinker.tuning.collected import Reference as Reference
+from langgraph_metathinker.tuning.files import Row
 from langgraph_metathinker.tuning.questions import Question
-from langgraph_metathinker.vocabulary import Kind
+from langgraph_metathinker.vocabulary import Outcome
 
 ORACLE = "oracle"
 BASELINE = "baseline"
 REFERENCE = "reference"
 """The reference model's second reply to some of the questions that have no answer."""
-
-
-class Grade(TypedDict):
-    """Who graded a reply, and why it is right or wrong."""
-
-    by: Literal["answer", "judge", "checker", "recorded"]
-    reason: str
-    usage: Usage
-    """What the judge spent. It is never a part of a policy's cost."""
-    unclear: NotRequired[bool]
-    """The judge's verdict could not be read, or changed with the order of the replies."""
-
-
-class Reference(TypedDict):
-    """The reply that stands in for a question's missing answer."""
-
-    candidate: str
-    text: str
-    answer: str | None
-    kind: Kind
-    usage: Usage
 
 
 class Result(TypedDict):
@@ -61,7 +40,7 @@ class Result(TypedDict):
     """Left out if the answer was simply compared with `gold`."""
     reference: NotRequired[Reference]
     score: NotRequired[float]
-    """Replaces `correct` in the figures. See `Collected.score`."""
+    """From 0 to 1, where that says more than `correct`."""
 
 
 @dataclass(frozen=True)
@@ -69,20 +48,7 @@ class Run:
     settings: Row
     results: list[Result]
     planned: dict[str, int] = field(default_factory=dict)
-    """For each data set, how many questions the run began with. Version 1 did not record it."""
-
-
-class _Settings(BaseModel):
-    """The settings that readers rely on."""
-
-    model: str | None
-    replay: bool
-    datasets: dict[str, Any]
-    routers: dict[str, Any]
-
-
-_RESULT = TypeAdapter(Result)
-_PLANNED = TypeAdapter(dict[str, NonNegativeInt])
+    """For each data set, how many questions the run began with, if the file says."""
 
 
 def new_result(
@@ -104,6 +70,16 @@ def new_result(
     return result
 
 
+def results_of(rows: Sequence[Collected]) -> list[Result]:
+    """A result for each graded reply, with its key as the policy."""
+    return [
+        _result(row, key, each)
+        for row in rows
+        for key, each in row.responses.items()
+        if each.score is not None
+    ]
+
+
 def score(result: Result) -> float:
     return result.get("score", result["correct"])
 
@@ -122,40 +98,70 @@ def answering_attempt(reasoning: Reasoning) -> Attempt | None:
 
 
 def read_run(path: Path) -> Run:
-    """Read a run file. A damaged line is refused, with its number and the cause."""
-    lines = json_lines(path, may_be_torn=True)
-    line, stamp = next(lines, (1, {}))
-    with at_line(path, line):
-        check_stamp(stamp, "run")
-        _Settings.model_validate(stamp["settings"])
-        planned = _PLANNED.validate_python(stamp.get("planned", {}))
-    results: dict[tuple[str, str, str], Result] = {}
-    for line, row in lines:
-        with at_line(path, line):
-            if "settings" in row:  # two commands of the first release began the file at once
-                check_stamp(row, "run")
-                if row["settings"] != stamp["settings"]:
-                    raise ValueError("a run with other settings starts here. Keep each run in its own file.")
-                continue
-            result = _RESULT.validate_python(_upgraded(row))
-            _check_result(result)
-        results[result["dataset"], result["policy"], result["id"]] = result
-    return Run(stamp["settings"], list(results.values()), planned)
+    """Read any file of replies as a run. A damaged one is refused, with the place and the cause."""
+    rows = read_collected(path)
+    results = results_of(rows)
+    for result in results:
+        try:
+            _check(result["reasoning"])
+        except ValueError as error:
+            raise ValueError(f"{path}, question {result['id']}, {result['policy']}: {error}") from None
+    settings: Row = {"model": None, "replay": False, "datasets": {}, "routers": {}}
+    for row in rows:
+        settings |= {
+            name: {**settings.get(name, {}), **each} if isinstance(each, Mapping) else each
+            for name, each in row.settings.items()
+        }
+    planned = settings.pop("planned", {})
+    return Run(settings, results, planned)
 
 
-def _upgraded(row: Row) -> Row:
-    """A result with the keys that version 1 lacks. What is damaged is left for validation to name."""
-    with suppress(KeyError, TypeError, AttributeError):
-        attempts = [upgrade_attempt(each) for each in row["reasoning"]["attempts"]]
-        return row | {"reasoning": {"candidate": None, **row["reasoning"], "attempts": attempts}}
-    return row
+def _result(row: Collected, key: str, response: Response) -> Result:
+    reasoning = response.reasoning or _one_attempt(row, key, response)
+    result = new_result(row.dataset, row.question, key, response.effort, reasoning, response.correct)
+    if response.grade:
+        result["grade"] = response.grade
+    if response.score is not None and 0 < response.score < 1:
+        result["score"] = response.score
+    if reference := row.reference_reply:
+        result["reference"], result["gold"] = reference, reference["answer"] or ""
+    return result
 
 
-def _check_result(result: Result) -> None:
-    confidence = result["reasoning"]["confidence"]
+def _one_attempt(row: Collected, key: str, response: Response) -> Reasoning:
+    """The record of a reply that was stored without one."""
+    lacking: Outcome = "no_answer" if response.finished else "cut_off"
+    attempt = Attempt(
+        arm=key,
+        candidate=response.candidate,
+        reasoning_effort=None,
+        style=response.style or "none",
+        rationale="",
+        answer=response.answer,
+        outcome=lacking if response.answer is None else "unchecked",
+        usage=response.usage,
+        text=response.text,
+    )
+    return Reasoning(
+        answer=response.answer,
+        status="no_answer" if response.answer is None else "unchecked",
+        stopped=None,
+        error=None,
+        kind=response.kind or row.kind,
+        candidate=response.candidate,
+        style=attempt["style"],
+        rationale="",
+        confidence=None,
+        usage=response.usage,
+        attempts=[attempt],
+    )
+
+
+def _check(reasoning: Reasoning) -> None:
+    confidence = reasoning["confidence"]
     if confidence is not None and not 0 <= confidence <= 1:
         raise ValueError(f"the confidence is {confidence}, and must be from 0 to 1.")
-    for attempt in result["reasoning"]["attempts"]:
+    for attempt in reasoning["attempts"]:
         _check_tree(attempt.get("tree", []))
 
 
