@@ -1,10 +1,13 @@
 """What the commands share: options, consoles, the choice of a model, and faults as one line."""
 
+import inspect
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,10 +18,12 @@ from rich.segment import Segment
 
 from langgraph_metathinker.budget import Budget
 from langgraph_metathinker.candidates import Candidate, Price
+from langgraph_metathinker.config import Config, name_of, read_config
 from langgraph_metathinker.styles import DEFAULT_STYLES, Style, load_styles
-from langgraph_metathinker.vocabulary import explain, unknown
+from langgraph_metathinker.vocabulary import Effort, explain, unknown
 
 NO_ANSWER, FAULT = 1, 2
+CHOOSING, LIMITS = "Styles and choosing", "Limits for one request"
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -36,33 +41,10 @@ class TextConsole(Console):
 
 out, err = TextConsole(), TextConsole(stderr=True)
 
-ModelsOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--model",
-        "-m",
-        help='"provider:name" or "local:<hub id or folder>", with an optional thinking level: NAME@low. '
-        "Repeat it for a ladder, cheapest first. "
-        "Default: METATHINKER_MODEL, else a provider whose key is set, else a small local model.",
-    ),
-]
-PriceOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--price",
-        metavar="MODEL=IN,OUT",
-        help="Dollars for a million input and output tokens, for a model with no listed price. "
-        "A third number prices cached input. With one model, MODEL= may be left out.",
-    ),
-]
-MaxCostOption = Annotated[float | None, typer.Option(help="Most dollars for a question.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-StylesOption = Annotated[Path | None, typer.Option("--styles", help="A TOML file of your own styles.")]
-SelectorOption = Annotated[str, typer.Option(help="auto, prompted, or a router's file.")]
-MaxTokensOption = Annotated[int, typer.Option(help="Most tokens for a question, input and output.")]
-MaxCallsOption = Annotated[int, typer.Option(help="Most model calls for a question.")]
-MaxSecondsOption = Annotated[float, typer.Option(help="Most seconds for a question.")]
-DEFAULT_BUDGET = Budget()
+StylesOption = Annotated[
+    Path | None, typer.Option("--styles", help="A TOML file of your own styles.", rich_help_panel=CHOOSING)
+]
 
 _EXTRAS = {
     "local": ("mistralrs",),
@@ -84,47 +66,138 @@ def print_json(value: Any) -> None:
     typer.echo(json.dumps(value, indent=2))
 
 
-def model_name(given: str | None) -> str:
-    from langgraph_metathinker.models import DEFAULT_LOCAL_MODEL, default_model_name
-
-    name = given or default_model_name()
-    if not given and not os.getenv("METATHINKER_MODEL"):
-        weak = ", which runs here and is weak" if name == DEFAULT_LOCAL_MODEL else ""
-        other = "a better one" if weak else "another"
-        err.print(
-            f"Using {name}{weak}. Name {other} with --model provider:name.", style="yellow", soft_wrap=True
-        )
-    return name
-
-
 def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub("", text)
 
 
-def model_names(given: list[str] | None) -> list[str]:
-    """The names given with --model, or the default one."""
-    return given or [model_name(None)]
+def warn(text: str) -> None:
+    err.print(text, style="yellow", soft_wrap=True)
 
 
-def read_prices(given: list[str] | None, names: list[str]) -> dict[str, Price]:
-    """The --price of each name that has one. A price that names no thinking level holds at every level."""
-    from langgraph_metathinker.models.ladder import split_level
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the fields of each dataclass among its parameters as flags, so they are written once."""
+    own = inspect.signature(command).parameters
+    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
 
-    priced = dict(_read_price(text, names) for text in given or ())
-    bare = {name: split_level(name)[0] for name in names}
-    for name in priced:
-        if name not in bare and name not in bare.values():
-            raise unknown("model in --price", name, names)
-    return {name: price for name in names if (price := priced.get(name) or priced.get(bare[name]))}
+    @wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(**given)
+
+    parameters = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name in own
+        for each in (inspect.signature(groups[name]).parameters.values() if name in groups else [own[name]])
+    ]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
 
 
-def read_models(given: list[str] | None, prices: list[str] | None = None) -> str | list[Candidate]:
-    """The first argument of `create_metathinker`, from --model and --price. It loads no model."""
-    names = model_names(given)
-    priced = read_prices(prices, names)
-    if len(names) == 1 and not priced:
-        return names[0]
-    return [Candidate(name, price=priced.get(name)) for name in names]
+@dataclass(frozen=True)
+class Setup:
+    """The flags that name the models and limit a request. Any that is given wins over the config."""
+
+    models: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model",
+            "-m",
+            help='A candidate: "provider:name" or "local:<hub id or folder>", with an optional thinking '
+            "level, as in NAME@low. Repeat it, cheapest first.",
+        ),
+    ] = None
+    config_file: Annotated[
+        Path | None, typer.Option("--config", help="A metathinker.toml, with the candidates and prices.")
+    ] = None
+    prices: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--price",
+            metavar="MODEL=IN,OUT",
+            help="Dollars for a million input and output tokens, for a model with no listed price. "
+            "A third number prices cached input. With one model, MODEL= may be left out.",
+        ),
+    ] = None
+    styles_file: StylesOption = None
+    max_tokens: Annotated[
+        int | None, typer.Option(help="Most tokens, input and output.", rich_help_panel=LIMITS)
+    ] = None
+    max_calls: Annotated[int | None, typer.Option(help="Most model calls.", rich_help_panel=LIMITS)] = None
+    max_seconds: Annotated[float | None, typer.Option(help="Most seconds.", rich_help_panel=LIMITS)] = None
+
+    @cached_property
+    def config(self) -> Config | None:
+        return read_config(self.config_file) if self.config_file else None
+
+    def budget(self) -> Budget | None:
+        """The limits that were given, or None."""
+        given = {
+            name: each for name in Budget.model_fields if (each := getattr(self, name, None)) is not None
+        }
+        return Budget(**given) if given else None
+
+    def styles(self) -> list[str | Style] | None:
+        return styles_on_offer(self.styles_file or (self.config.styles if self.config else None))
+
+    def names(self) -> list[str]:
+        """The candidates that --model or the config names."""
+        return self.models or [name_of(each) for each in (self.config.candidates if self.config else ())]
+
+    def candidates(self, names: Sequence[str] = ()) -> list[Candidate]:
+        """These candidates, by default the user's, as the config and --price describe them. None is loaded."""
+        from langgraph_metathinker.models.ladder import split_level
+
+        names = list(names or self.names() or [_default_model()])
+        described = {name_of(each): each for each in (self.config.candidates if self.config else ())}
+        prices = dict(_read_price(text, names) for text in self.prices or ())
+        # A price that names no thinking level holds at every level.
+        bare = {name: split_level(name)[0] for name in names}
+        for name in prices:
+            if name not in bare and name not in bare.values():
+                raise unknown("model in --price", name, names)
+        return [
+            replace(each, price=prices.get(name) or prices.get(bare[name]) or each.price)
+            for name in names
+            for each in [described.get(name) or Candidate(name)]
+        ]
+
+
+@dataclass(frozen=True)
+class Answering(Setup):
+    """The flags of the commands that answer requests."""
+
+    effort: Annotated[Effort, typer.Option(help="How many attempts to make, if a request does not say.")] = (
+        "medium"
+    )
+    selector: Annotated[
+        str | None, typer.Option(help="auto, prompted, or a router's file.", rich_help_panel=CHOOSING)
+    ] = None
+    max_cost: Annotated[float | None, typer.Option(help="Most dollars.", rich_help_panel=LIMITS)] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `create_metathinker`. They are checked here, and no model is loaded."""
+        is_path = self.selector and (Path(self.selector).suffix or Path(self.selector).is_file())
+        given = {
+            "budget": self.budget(),
+            "styles": styles_on_offer(self.styles_file),
+            "model": self.candidates() if self.models or self.prices or not self.config else None,
+            "config_file": self.config_file,
+            "selector": Path(str(self.selector)) if is_path else self.selector,
+            "effort": self.effort,
+        }
+        return {name: value for name, value in given.items() if value is not None}
+
+
+def _default_model() -> str:
+    from langgraph_metathinker.models import DEFAULT_LOCAL_MODEL, default_model_name
+
+    name = default_model_name()
+    if not os.getenv("METATHINKER_MODEL"):
+        weak = ", which runs here and is weak" if name == DEFAULT_LOCAL_MODEL else ""
+        warn(f"Using {name}{weak}. Name {'a better one' if weak else 'another'} with --model provider:name.")
+    return name
 
 
 def _read_price(text: str, names: list[str]) -> tuple[str, Price]:
@@ -133,17 +206,13 @@ def _read_price(text: str, names: list[str]) -> tuple[str, Price]:
         raise ValueError(f"--price {text} must name its model, as in --price {names[0]}={text}.")
     try:
         dollars = [float(number.strip().removeprefix("$")) for number in numbers.split(",")]
-        fields = ("input", "output", "cached_input")[: len(dollars)]
-        return name.strip() or names[0], Price(**dict(zip(fields, dollars, strict=True)))
+        rates = ("input", "output", "cached_input")[: len(dollars)]
+        return name.strip().removesuffix("@*") or names[0], Price(**dict(zip(rates, dollars, strict=True)))
     except ValueError:
         raise ValueError(
             f"--price {text} is not a price. Give dollars for a million input and output tokens, "
             f"as in --price {name or names[0]}=0.4,1.6."
         ) from None
-
-
-def selector_or_path(given: str) -> str | Path:
-    return Path(given) if Path(given).suffix or Path(given).is_file() else given
 
 
 def styles_on_offer(file: Path | None) -> list[str | Style] | None:
@@ -177,3 +246,74 @@ def _cause(error: Exception) -> str:
                 return f'{error.name} is not installed. In the checkout, run: pip install ".[{extra}]"'
     remedies = (_REMEDIES.get(cls.__name__) for cls in type(error).__mro__)
     return f"{str(error) or type(error).__name__} {next(filter(None, remedies), '')}"
+
+
+# Until every command takes `Setup`.
+ModelsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model",
+        "-m",
+        help='"provider:name" or "local:<hub id or folder>", with an optional thinking level: NAME@low. '
+        "Repeat it for a ladder, cheapest first. "
+        "Default: METATHINKER_MODEL, else a provider whose key is set, else a small local model.",
+    ),
+]
+PriceOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--price",
+        metavar="MODEL=IN,OUT",
+        help="Dollars for a million input and output tokens, for a model with no listed price. "
+        "A third number prices cached input. With one model, MODEL= may be left out.",
+    ),
+]
+MaxCostOption = Annotated[float | None, typer.Option(help="Most dollars for a question.")]
+SelectorOption = Annotated[str, typer.Option(help="auto, prompted, or a router's file.")]
+MaxTokensOption = Annotated[int, typer.Option(help="Most tokens for a question, input and output.")]
+MaxCallsOption = Annotated[int, typer.Option(help="Most model calls for a question.")]
+MaxSecondsOption = Annotated[float, typer.Option(help="Most seconds for a question.")]
+DEFAULT_BUDGET = Budget()
+
+
+def model_name(given: str | None) -> str:
+    from langgraph_metathinker.models import DEFAULT_LOCAL_MODEL, default_model_name
+
+    name = given or default_model_name()
+    if not given and not os.getenv("METATHINKER_MODEL"):
+        weak = ", which runs here and is weak" if name == DEFAULT_LOCAL_MODEL else ""
+        other = "a better one" if weak else "another"
+        err.print(
+            f"Using {name}{weak}. Name {other} with --model provider:name.", style="yellow", soft_wrap=True
+        )
+    return name
+
+
+def model_names(given: list[str] | None) -> list[str]:
+    """The names given with --model, or the default one."""
+    return given or [model_name(None)]
+
+
+def read_prices(given: list[str] | None, names: list[str]) -> dict[str, Price]:
+    """The --price of each name that has one. A price that names no thinking level holds at every level."""
+    from langgraph_metathinker.models.ladder import split_level
+
+    priced = dict(_read_price(text, names) for text in given or ())
+    bare = {name: split_level(name)[0] for name in names}
+    for name in priced:
+        if name not in bare and name not in bare.values():
+            raise unknown("model in --price", name, names)
+    return {name: price for name in names if (price := priced.get(name) or priced.get(bare[name]))}
+
+
+def read_models(given: list[str] | None, prices: list[str] | None = None) -> str | list[Candidate]:
+    """The first argument of `create_metathinker`, from --model and --price. It loads no model."""
+    names = model_names(given)
+    priced = read_prices(prices, names)
+    if len(names) == 1 and not priced:
+        return names[0]
+    return [Candidate(name, price=priced.get(name)) for name in names]
+
+
+def selector_or_path(given: str) -> str | Path:
+    return Path(given) if Path(given).suffix or Path(given).is_file() else given
