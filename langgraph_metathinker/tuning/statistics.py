@@ -1,6 +1,7 @@
-"""Intervals, calibration and the frontier. Every interval is at 95%."""
+"""Intervals at 95%, calibration, and the best that a fixed choice can do at each cost."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import combinations
 from math import sqrt
 from statistics import NormalDist, fmean
 from typing import NamedTuple
@@ -91,3 +92,20 @@ def frontier(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]
         if not best or accuracy > best[-1][1]:
             best.append((cost, accuracy))
     return best
+
+
+def best_mix(arms: Mapping[str, tuple[float, float]], cost: float) -> dict[str, float]:
+    """The shares of the one or two arms whose random mix is the most accurate at this mean cost, or less.
+
+    Each arm is its (cost, accuracy). If all of them cost more, it is the cheapest alone.
+    """
+    names = {point: name for name, point in reversed(list(arms.items()))}
+    points = frontier(list(names))
+    cost = max(cost, points[0][0])
+    mixes = [{point: 1.0} for point in points if point[0] <= cost]
+    for cheap, dear in combinations(points, 2):
+        if cheap[0] < cost < dear[0]:
+            share = (cost - cheap[0]) / (dear[0] - cheap[0])
+            mixes.append({cheap: 1 - share, dear: share})
+    best = max(mixes, key=lambda mix: sum(accuracy * share for (_, accuracy), share in mix.items()))
+    return {names[point]: share for point, share in best.items()}

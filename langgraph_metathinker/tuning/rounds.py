@@ -1,0 +1,206 @@
+"""Spend only where the choice is open: decide, round by round, which arms are asked on more rows.
+
+All arms start on a few rows. One that is clearly too poor stops. One that is clearly dearer than an arm that
+looks good enough waits, and goes on if that arm falls short.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import ceil, sqrt
+from statistics import fmean, stdev
+from typing import Literal, NamedTuple
+
+from langgraph_metathinker.budget import priced_tokens
+from langgraph_metathinker.tuning.collected import Collected, Response
+from langgraph_metathinker.tuning.loss import Loss, pair
+
+FIRST_ROUND = 12
+GROWTH = 1.5
+CONFIDENCE = 0.95
+"""How sure it must be that an arm is too poor. It is high because each round is another chance to err."""
+_ERRORS = 2
+"""A difference in cost or score is clear if it is this many standard errors."""
+_WORTH_A_RUNG = 0.9
+"""A cascade must have a chance to cost under this share of the cheapest arm that is good enough."""
+_BETTER_RUNG = 0.1
+"""A rung that may score this much above a cheaper one is worth trying beside it."""
+
+
+class Drop(NamedTuple):
+    """Why an arm was not asked on every row."""
+
+    n: int
+    """The rows that it had by then."""
+    reason: Literal["too poor", "dearer"]
+    words: str
+
+
+class _Standing:
+    """An arm's figures on the rows that it was asked on."""
+
+    def __init__(self, arm: str, rows: Sequence[Collected], baseline: str, in_dollars: bool) -> None:
+        self.arm, self._baseline = arm, baseline
+        self._rows = {
+            i: row for i, row in enumerate(rows) if arm in row.responses and baseline in row.responses
+        }
+        replies = {i: row.responses[arm] for i, row in self._rows.items()}
+        self.scores = {i: 1 if each.score is None else each.score for i, each in replies.items()}
+        self.costs = {i: _cost(each, in_dollars) for i, each in replies.items()}
+        self.cost = fmean(self.costs.values() or [0])
+
+    @cached_property
+    def loss(self) -> Loss:
+        return Loss([pair(row, self._baseline, self.arm, self.scores[i]) for i, row in self._rows.items()])
+
+    @cached_property
+    def least_loss(self) -> float:
+        return self.loss.at_least(CONFIDENCE)
+
+    def is_dearer_than(self, other: "_Standing") -> bool:
+        extra, error = _difference(self.costs, other.costs)
+        return self.cost > other.cost and extra > _ERRORS * error
+
+    def may_beat(self, other: "_Standing") -> bool:
+        gain, error = _difference(self.scores, other.scores)
+        return gain + _ERRORS * error > _BETTER_RUNG
+
+
+class Rounds:
+    """The rounds of one feature. The same replies always lead to the same decisions, so a run can resume.
+
+    Args:
+        arms: The keys of what may be tried.
+        baseline: The key of what they are compared with.
+        total: How many rows there are.
+        max_loss: The target, in points. With None, every arm is asked on every row.
+        cascades: Whether a cheap arm may be asked first, and its reply checked. An agent's cannot.
+        exhaustive: Ask every arm on every row.
+
+    Attributes:
+        dropped: The arms that have stopped, and why.
+        rungs: Those that are too poor alone, and go on because they may serve in a cascade.
+        contenders: Among how many picks the bound's chance of error is shared.
+    """
+
+    def __init__(
+        self,
+        arms: Sequence[str],
+        baseline: str,
+        total: int,
+        *,
+        max_loss: float | None,
+        cascades: bool = False,
+        exhaustive: bool = False,
+    ) -> None:
+        self.baseline, self.total = baseline, total
+        self.dropped: dict[str, Drop] = {}
+        self.rungs: list[str] = []
+        self.contenders = 1
+        self._asked = dict.fromkeys([*arms, baseline], 0)
+        self._target = (max_loss or 0) / 100 + 1e-9
+        self._cascades, self._exhaustive = cascades, exhaustive or max_loss is None
+        self._standings: dict[str, tuple[int, _Standing]] = {}
+
+    @property
+    def survivors(self) -> list[str]:
+        return [arm for arm in self._asked if arm not in self.dropped]
+
+    def next(self, rows: Sequence[Collected]) -> dict[str, int]:
+        """For each arm of the next round, how many of the first rows it should have. Empty at the end.
+
+        A reply that `rows` lacks although it was asked for met a fault. It is left out, and is no loss.
+        """
+        if any(self._asked.values()):
+            self._decide(rows)
+        going = [arm for arm in self.survivors if arm != self.baseline] or [self.baseline] * (
+            not self.dropped
+        )
+        wanted = {arm: self._next_size(self._asked[arm]) for arm in going if self._asked[arm] < self.total}
+        if wanted and max(wanted.values()) > self._asked[self.baseline]:
+            wanted[self.baseline] = max(wanted.values())
+        self._asked |= wanted
+        return wanted
+
+    def _next_size(self, asked: int) -> int:
+        size = max(FIRST_ROUND, ceil(GROWTH * asked))
+        return self.total if self._exhaustive or size > 0.9 * self.total else size
+
+    def _decide(self, rows: Sequence[Collected]) -> None:
+        first = [
+            each for row in rows[:FIRST_ROUND] for key, each in row.responses.items() if key in self._asked
+        ]
+        in_dollars = all(each.cost is not None for each in first)
+        for arm, asked in self._asked.items():
+            if asked != self._standings.get(arm, (None,))[0]:
+                self._standings[arm] = asked, _Standing(arm, rows[:asked], self.baseline, in_dollars)
+        # On a tie in cost, the order in which the user listed them decides.
+        known = sorted(
+            (each for _, each in self._standings.values() if each.costs), key=lambda each: each.cost
+        )
+        good = [each for each in known if each.arm == self.baseline or each.loss.value <= self._target]
+        if not good:
+            return
+        leader, self.dropped, self.rungs = good[0], {}, []
+        others = [each for each in known if each.arm != self.baseline]
+        for each in others:
+            drop = None
+            # Priced tokens do not show that one model is dearer than another.
+            if in_dollars and each.is_dearer_than(leader):
+                drop = Drop(len(each.costs), "dearer", self._dearer(each, leader))
+            elif each.least_loss > self._target:
+                if self._may_be_rung(each, leader, others, in_dollars):
+                    self.rungs.append(each.arm)
+                else:
+                    drop = Drop(len(each.costs), "too poor", self._too_poor(each))
+            if drop and self._asked[each.arm] < self.total:
+                self.dropped[each.arm] = drop
+        self.contenders = self._count_contenders(others, leader)
+
+    def _may_be_rung(
+        self, arm: _Standing, leader: _Standing, others: Sequence[_Standing], in_dollars: bool
+    ) -> bool:
+        if not self._cascades:
+            return False
+        # Even if it knew when it was wrong, it would have to pass on this share of the requests.
+        passed_on = (1 - fmean(arm.scores.values())) * (1 - self._target / arm.loss.value)
+        if not in_dollars:
+            return passed_on < _WORTH_A_RUNG
+        is_outdone = any(arm.is_dearer_than(other) and not arm.may_beat(other) for other in others)
+        return not is_outdone and arm.cost + passed_on * leader.cost < _WORTH_A_RUNG * leader.cost
+
+    def _count_contenders(self, others: Sequence[_Standing], leader: _Standing) -> int:
+        """The cheapest that looks good enough is picked, so the nth in line gets 1/(n(n+1)) of the chance of
+        error. That adds up to the whole however many wait behind it. With few arms, equal shares are larger.
+        """
+        rivals = [
+            each
+            for each in others
+            if each.least_loss <= self._target and not each.scores.items() <= leader.scores.items()
+        ]
+        place = 1 + sum(each.cost < leader.cost for each in rivals)
+        return min(1 + len(rivals), place * (place + 1))
+
+    def _dearer(self, arm: _Standing, leader: _Standing) -> str:
+        shared = arm.costs.keys() & leader.costs.keys()
+        own, theirs = (sum(each.costs[i] for i in shared) for each in (arm, leader))
+        what = "the baseline" if leader.arm == self.baseline else f"{leader.arm}, which is good enough"
+        times = f"{own / theirs:.1f} times as much as" if theirs else "more than"
+        return f"It costs {times} {what}."
+
+    def _too_poor(self, arm: _Standing) -> str:
+        return (
+            f"It loses {100 * arm.loss.value:.0f} points, and surely more than the {round(100 * self._target, 4):g} "
+            "that the target allows."
+        )
+
+
+def _cost(reply: Response, in_dollars: bool) -> float:
+    return reply.cost or 0 if in_dollars else priced_tokens(reply.input_tokens or 0, reply.output_tokens)
+
+
+def _difference(ours: dict[int, float], theirs: dict[int, float]) -> tuple[float, float]:
+    """The mean difference on the rows that both have, and its standard error."""
+    gaps = [figure - theirs[i] for i, figure in ours.items() if i in theirs]
+    if len(gaps) < FIRST_ROUND / 2:
+        return 0, float("inf")
+    return fmean(gaps), stdev(gaps) / sqrt(len(gaps))
