@@ -5,12 +5,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from langgraph_metathinker.answers import find_answer, find_marked, normalize, same_answer, strip_thinking
+from langgraph_metathinker.answers import find_marked, read_answer, same_answer, strip_thinking
 from tests.shared import DATA, needs_data, read_rows
 
 CASES = read_rows(Path(__file__).parent / "cases" / "answers.jsonl")
 CLOSED_KINDS = ["arithmetic", "math", "commonsense", "logic", "puzzle"]
 CHOICES = ["a bank", "a river bank", "an oven", "12"]
+
+
+def value_in(reply, **asked):
+    answer = read_answer(reply, **asked)
+    return answer and answer.value
+
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -19,7 +25,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=1
 def test_small_cases(case):
     choices = case.get("choices", ())
     kind = "commonsense" if choices else "arithmetic"
-    assert find_answer(case["reply"], kind=kind, choices=choices) == case["expected"]
+    assert value_in(case["reply"], kind=kind, choices=choices) == case["expected"]
 
 
 @pytest.mark.parametrize(
@@ -66,12 +72,12 @@ def test_small_cases(case):
     ],
 )
 def test_numeric_replies(reply, expected):
-    assert find_answer(reply, kind="arithmetic") == expected
+    assert value_in(reply, kind="arithmetic") == expected
 
 
 def test_words_that_lead_up_to_an_answer_that_was_cut_off_are_no_answer():
     reply = "The correct answer is actually:\n- 3 items: 59.97\n- tax: 4.79"
-    assert find_answer(reply, kind="arithmetic", finished=False) is None
+    assert value_in(reply, kind="arithmetic", finished=False) is None
 
 
 @pytest.mark.parametrize(
@@ -87,7 +93,7 @@ def test_words_that_lead_up_to_an_answer_that_was_cut_off_are_no_answer():
 )
 def test_a_sentence_may_open_with_a_count_that_the_question_gave(stated, expected):
     question = "A shop has 3 boxes of pens at $1.50 a pen. How much do 8 pens cost?"
-    assert find_answer(f"Answer: {stated}", kind="arithmetic", question=question) == (expected or stated)
+    assert value_in(f"Answer: {stated}", kind="arithmetic", question=question) == (expected or stated)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +108,7 @@ def test_a_sentence_may_open_with_a_count_that_the_question_gave(stated, expecte
     ],
 )
 def test_choices(reply, expected):
-    assert find_answer(reply, kind="commonsense", choices=CHOICES) == expected
+    assert value_in(reply, kind="commonsense", choices=CHOICES) == expected
 
 
 @pytest.mark.parametrize(
@@ -114,13 +120,13 @@ def test_choices(reply, expected):
     ],
 )
 def test_phrases(reply, expected):
-    assert find_answer(reply, kind="logic") == expected
+    assert value_in(reply, kind="logic") == expected
 
 
 @pytest.mark.parametrize("kind", CLOSED_KINDS)
 @pytest.mark.parametrize("reply", ["Answer: <number>", "Answer: ...", "Answer:", "Sorry, I am not sure."])
 def test_no_answer(reply, kind):
-    assert find_answer(reply, kind=kind) is None
+    assert value_in(reply, kind=kind) is None
 
 
 @pytest.mark.parametrize(
@@ -137,7 +143,7 @@ def test_no_answer(reply, kind):
     ],
 )
 def test_a_cut_off_reply_counts_only_if_its_answer_ended(reply, expected):
-    assert find_answer(reply, kind="arithmetic", finished=False) == expected
+    assert value_in(reply, kind="arithmetic", finished=False) == expected
 
 
 VERBATIM = {
@@ -174,17 +180,17 @@ VERBATIM = {
 )
 def test_code_and_plans_come_back_verbatim(layout, body):
     for kind in CLOSED_KINDS:
-        assert find_answer(f"It needs 2 things.\n{layout.format(body)}", kind=kind) == body
+        assert value_in(f"It needs 2 things.\n{layout.format(body)}", kind=kind) == body
 
 
 def test_the_first_line_of_code_keeps_its_indentation():
-    assert find_answer("Answer:\n    x = 1\n    y = 2", kind="logic") == "    x = 1\n    y = 2"
+    assert value_in("Answer:\n    x = 1\n    y = 2", kind="logic") == "    x = 1\n    y = 2"
 
 
 @pytest.mark.parametrize("body", VERBATIM.values(), ids=VERBATIM)
 def test_an_open_answer_is_the_last_block_or_the_whole_reply(body):
-    assert find_answer(f"```\nold\n```\nBetter:\n```\n{body}\n```\nEnjoy.", kind="open") == body
-    assert find_answer(f"<think>Hm.</think>Answer:\n{body}", kind="open") == f"Answer:\n{body}"
+    assert value_in(f"```\nold\n```\nBetter:\n```\n{body}\n```\nEnjoy.", kind="open") == body
+    assert value_in(f"<think>Hm.</think>Answer:\n{body}", kind="open") == f"Answer:\n{body}"
 
 
 @pytest.mark.parametrize(
@@ -192,7 +198,7 @@ def test_an_open_answer_is_the_last_block_or_the_whole_reply(body):
     [
         ("<think>a</think> b", "b"),
         ("a</think>b", "b"),
-        ("b <think>a", "b"),
+        ("b. <think>a", "b."),
         ("Use `<think>` tags.", "Use `<think>` tags."),
     ],
 )
@@ -224,40 +230,40 @@ def test_different_answers(a, b):
 @seeded
 @given(st.integers(-(10**30), 10**30), st.sampled_from(["{}", "{:,}", "{}.00", "**{:,}** apples"]))
 def test_a_whole_number_survives_its_formatting(number, layout):
-    assert find_answer(f"2 + 2 = 4\nAnswer: {layout.format(number)}", kind="arithmetic") == str(number)
+    assert value_in(f"2 + 2 = 4\nAnswer: {layout.format(number)}", kind="arithmetic") == str(number)
 
 
 @seeded
 @given(st.integers(-999, 999), st.integers(1, 999))
 def test_a_fraction_is_put_in_lowest_terms(top, bottom):
-    assert normalize(f"\\frac{{{top}}}{{{bottom}}}") == str(Fraction(top, bottom))
+    assert value_in(f"Answer: \\frac{{{top}}}{{{bottom}}}", kind="math") == str(Fraction(top, bottom))
 
 
 @seeded
 @given(st.text(), st.booleans())
 def test_any_text_gives_a_listed_choice_or_none(text, finished):
-    assert find_answer(f"Answer: {text}", kind="logic", choices=CHOICES, finished=finished) in (None, *"ABCD")
+    assert value_in(f"Answer: {text}", kind="logic", choices=CHOICES, finished=finished) in (None, *"ABCD")
 
 
 @seeded
 @given(st.integers(0, 10**9), st.integers(0, 40))
 def test_a_cut_never_changes_the_answer(number, cut):
     reply = f"3 * 4 = 12\nAnswer: {number}\nThis is 2 more."
-    assert find_answer(reply[:cut], kind="arithmetic", finished=False) in (None, str(number))
+    assert value_in(reply[:cut], kind="arithmetic", finished=False) in (None, str(number))
 
 
 @needs_data
 def test_verdicts_match_the_labels_published_with_gsm8k():
     for row in read_rows(DATA / "recorded" / "gsm8k-gpt3.jsonl")[::2]:
         for response in row["responses"].values():
-            answer = find_answer(response["text"], kind="arithmetic")
+            answer = value_in(response["text"], kind="arithmetic")
             assert same_answer(answer or "", row["answer"]) == response["correct"], row["id"]
 
 
 def test_half_a_character_in_json_does_not_reach_the_answer():
-    assert find_answer(r'{"answer": "a\ud800b"}', kind="logic") == "a?b"
+    assert value_in(r'{"answer": "a\ud800b"}', kind="logic") == "a?b"
 
 
 def test_a_marked_derivation_gives_its_conclusion():
     reply = r"The final answer is \(p = 3\) and \(q = 16\), so \(p+q = 19\)."
-    assert find_answer(reply, kind="math") == "19"
+    assert value_in(reply, kind="math") == "19"

@@ -4,11 +4,11 @@ import pytest
 
 from langgraph_metathinker.answers import (
     asks_or_declines,
-    find_answer,
     read_answer,
     split_confidence,
     strip_thinking,
 )
+from tests.test_answers import value_in
 
 PENS = "A box holds 12 pens. How many pens are in 7 boxes?"
 VENDORS = "Vendor A costs $1,300 and vendor B $1,400. Which is cheaper and by how much?"
@@ -70,7 +70,7 @@ def test_a_plain_quantity_is_reduced_and_kept_as_stated(question, reply, value, 
     ],
 )
 def test_an_answer_that_is_more_than_a_number_stays_whole(question, answer, layout):
-    assert find_answer(layout.format(answer), kind="arithmetic", question=question) == answer
+    assert value_in(layout.format(answer), kind="arithmetic", question=question) == answer
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_an_answer_that_is_more_than_a_number_stays_whole(question, answer, layo
     ],
 )
 def test_every_part_of_an_answer_is_kept(reply, parts):
-    assert all(part in find_answer(reply, kind="math") for part in parts)
+    assert all(part in value_in(reply, kind="math") for part in parts)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_every_part_of_an_answer_is_kept(reply, parts):
     ],
 )
 def test_several_right_choices(question, answer, expected):
-    assert find_answer(f"Answer: {answer}", kind="logic", choices=ANIMALS, question=question) == expected
+    assert value_in(f"Answer: {answer}", kind="logic", choices=ANIMALS, question=question) == expected
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_several_right_choices(question, answer, expected):
     ],
 )
 def test_one_right_choice(choices, reply, expected):
-    assert find_answer(reply, kind="logic", choices=choices, question="Which is it?") == expected
+    assert value_in(reply, kind="logic", choices=choices, question="Which is it?") == expected
 
 
 @pytest.mark.parametrize(
@@ -227,8 +227,8 @@ def test_one_right_choice(choices, reply, expected):
 def test_confidence_as_models_write_it(ending, confidence):
     assert split_confidence(f"6 * 7\nAnswer: 42{ending}") == ("6 * 7\nAnswer: 42", pytest.approx(confidence))
     assert read_answer(f"Answer: 42{ending}", kind="math").stated == "42"
-    assert find_answer(f"Answer: the Nile{ending}", kind="logic") == "the Nile"
-    assert find_answer(f"It makes 42{ending}", kind="math") == "42"
+    assert value_in(f"Answer: the Nile{ending}", kind="logic") == "the Nile"
+    assert value_in(f"It makes 42{ending}", kind="math") == "42"
 
 
 @pytest.mark.parametrize(
@@ -266,7 +266,7 @@ def test_other_talk_of_confidence_is_content(reply):
 def test_a_cut_in_the_confidence_line_leaves_the_answer_whole():
     reply = "Answer: 42\nConfidence: 85"
     for cut in range(len("Answer: 42\nC"), len(reply) + 1):
-        assert find_answer(reply[:cut], kind="math", finished=False) == "42"
+        assert value_in(reply[:cut], kind="math", finished=False) == "42"
 
 
 @pytest.mark.parametrize(
@@ -326,3 +326,87 @@ def test_an_honest_question_or_refusal(reply):
 )
 def test_a_reply_that_answers_or_fails_is_not_one(reply):
     assert not asks_or_declines(reply)
+
+
+QUOTATIONS = [
+    "\n> {}",
+    "\n\nThe page ends:\n\n> > **{}**",
+    '\nThe note says "{}", which is wrong.',
+    "\nYour file has `{}` in it.",
+    "\nHe wrote '{}' below.",
+    "\nEr schrieb „{}“.",
+    "\nThe log has:\n```\n{}\n```",
+]
+
+
+@pytest.mark.parametrize("quotation", QUOTATIONS)
+@pytest.mark.parametrize("quoted", ["Answer: 7", "the answer is 7", "\\boxed{7}", "<answer>7</answer>"])
+@pytest.mark.parametrize("own", ["Answer: 5", "So the answer is 5.", "\\boxed{5}"])
+def test_a_quoted_answer_does_not_override_the_models_own(own, quoted, quotation):
+    assert value_in(own + quotation.format(quoted), kind="arithmetic") == "5"
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("> **Answer: 7**", "7"),
+        ("The answer is simple.\n> Answer: 7", "7"),
+        ("> Answer: 5\nThat is wrong.\nAnswer: 7", "7"),
+        ('A 5" pipe and a 2" pipe.\nAnswer: 7', "7"),
+        ("It's 3 and it's 4, so the answer is 7. That's all.", "7"),
+        ('Answer: "The answer is 7"', "7"),
+        ("Answer: It is in Paris, France.\n> Answer: London", "It is in Paris, France"),
+        ("> Question: 1 + 1?\n> Answer: 2\n\nQuestion: 3 + 4?\nAnswer: 7", "7"),
+    ],
+)
+def test_quotation_marks_hide_no_answer_of_the_models_own(reply, expected):
+    assert value_in(reply, kind="logic") == expected
+
+
+@pytest.mark.parametrize("quotation", QUOTATIONS)
+def test_a_quoted_confidence_is_content(quotation):
+    quoted = quotation.format("Confidence: 99")
+    assert split_confidence(f"Answer: 5\nConfidence: 40{quoted}") == (f"Answer: 5{quoted}", 0.4)
+    assert split_confidence(f"Answer: 5{quoted}") == (f"Answer: 5{quoted}", None)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Sample size: 664\nConfidence level: 99%",
+        "Confidence level: 99%\nAnswer: 664",
+        "Answer: 664\n\nAssumed:\n- Confidence level: 99%\n- Margin: 5%",
+        "Label: cat\nConfidence score: 0.97",
+    ],
+)
+def test_a_line_of_content_about_confidence_stays(content):
+    assert split_confidence(content) == (content, None)
+    assert split_confidence(f"{content}\nConfidence: 80") == (content, 0.8)
+    assert value_in(content, kind="open") == content
+
+
+@pytest.mark.parametrize(
+    "content", ["Answer: 664\nConfidence level: 99%", "Answer: B\nRule\nConfidence: 0.6"]
+)
+def test_only_the_last_of_two_different_statements_is_the_models(content):
+    assert split_confidence(f"{content}\nConfidence: 80") == (content, 0.8)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Qwen writes a <think> tag before its reasoning, and then the reply.",
+        "It puts its reasoning between <think> and </think>. Strip both.",
+        "It looks like <think>some reasoning</think> in the raw text.",
+        "Split the text at </think> and keep the rest.",
+        "Some tags (e.g. <think>, <reasoning>) are special.",
+        "Two tags:\n- <think> opens the block\n2. <reasoning> does too",
+        "The **<think>** tag, or [THINK] for Mistral.",
+        "模型使用<think>和</think>标签。",
+        "It wrote:\n> <think>\n> Hm.",
+    ],
+)
+def test_a_tag_that_is_named_cuts_nothing(reply):
+    assert strip_thinking(reply) == reply
+    assert strip_thinking(f"<think>They ask about <think>.</think>{reply}") == reply
+    assert strip_thinking(f"{reply}\n<think>More?") == reply

@@ -12,9 +12,7 @@ from random import Random
 from benchmarks.fuzz.noise import garble, noise
 from langgraph_metathinker.answers import (
     asks_or_declines,
-    find_answer,
     is_right,
-    normalize,
     read_answer,
     same_answer,
     split_confidence,
@@ -111,15 +109,14 @@ def fuzz_answer(rng: Random) -> bool:
     assert 0 <= (split_confidence(reply)[1] or 0) <= 1 and asks_or_declines(reply) in (True, False), reply
     assert answer != "" and (not choices or answer in (None, *"ABCD")), reply
     assert same_answer(reply, answer or "") == same_answer(answer or "", reply), reply
-    assert isinstance(normalize(reply), str)
 
     number = rng.randint(-(10**7), 10**7)
     written = rng.choice(("{}", "{:,}", "{}.00", "**{:,}** apples", "${}$")).format(number)
     marker = rng.choice(("Answer: {}", "<answer>{}</answer>", "\\boxed{{{}}}", "The answer is {}."))
-    read = find_answer(
+    read = read_answer(
         f"First, {rng.random()} is 3 * 4.\n{marker.format(written)}", kind=rng.choice(KINDS[:-1])
     )
-    assert read == str(number) and not same_answer(written, str(number + 1)), (marker, written)
+    assert read and read.value == str(number) and not same_answer(written, str(number + 1)), (marker, written)
     return answer is not None
 
 
@@ -161,7 +158,8 @@ def fuzz_move(rng: Random) -> bool:
 
 def read_every_way(reply: str) -> None:
     for kind, choices in (("arithmetic", ()), ("logic", ()), ("logic", CHOICES), ("open", ())):
-        same_answer(find_answer(reply, kind=kind, choices=choices, question=reply) or "", reply)
+        answer = read_answer(reply, kind=kind, choices=choices, question=reply)
+        same_answer(answer.value if answer else "", reply)
     asks_or_declines(reply)
     start = Position(numbers=[3, 3, 8, 8], target=24)
     supports_answer(

@@ -13,23 +13,15 @@ from langgraph_metathinker.answers.parts import (
     split_confidence,
     strip_thinking,
 )
-from langgraph_metathinker.answers.reader import (
-    asks_or_declines,
-    find_answer,
-    normalize,
-    read_answer,
-    states_an_answer,
-)
+from langgraph_metathinker.answers.reader import asks_or_declines, read_answer, states_an_answer
 
 __all__ = [
     "Answer",
     "allows_several_choices",
     "asks_or_declines",
     "final_answer",
-    "find_answer",
     "find_marked",
     "is_right",
-    "normalize",
     "read_answer",
     "read_fields",
     "read_json_object",

@@ -75,11 +75,8 @@ def named_letters(text: str, choices: Sequence[str], *, several: bool = False) -
     if several:
         rest, quoted = _blank_wordings(REASON.sub("", text), wording)
         # Prose that also speaks of wrong choices does not say which are meant.
-        return (
-            set()
-            if re.search(r"\b(?:not|or|but|while|whereas|wrong|incorrect)\b", rest)
-            else letters or quoted
-        )
+        if re.search(r"\b(?:not|or|but|while|whereas|wrong|incorrect)\b", rest):
+            return set()
     return letters or quoted
 
 

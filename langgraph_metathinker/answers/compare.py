@@ -151,12 +151,8 @@ def _is_code(phrase: str) -> bool:
 
 
 def _is_another_unit(unit: tuple[str, ...], question: str) -> bool:
-    asked = {words.unit_symbol(word) for word in asked_units(question) if len(word) > 1} - {
-        None,
-        "sq",
-        "cu",
-        "unit",
-    }
+    asked = {words.unit_symbol(word) for word in asked_units(question) if len(word) > 1}
+    asked -= {None, "sq", "cu", "unit"}
     return bool(asked) and len(unit) == 1 and words.unit_symbol(unit[0]) not in {None, "unit", *asked}
 
 
@@ -290,9 +286,8 @@ def _spelling(plain: str) -> str:
         word, lower = match[0], match[0].casefold()
         if len(word) == 1:
             return lower if is_prose else word
-        return GREEK.get(word) or (
-            word if _SYMBOL.fullmatch(word) and lower not in words.SHORT_WORDS else lower
-        )
+        is_symbol = _SYMBOL.fullmatch(word) and lower not in words.SHORT_WORDS
+        return GREEK.get(word) or (word if is_symbol else lower)
 
     plain = re.sub(r"\b([ap])\.m\b\.?", r"\1m", _ARTICLE.sub("", plain), flags=re.IGNORECASE)
     return _BRACKETED_PRODUCT.sub(r"\1", _SPARE.sub("", re.sub(r"[^\W\d_]+", fold, plain)))

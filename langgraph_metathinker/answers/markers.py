@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from langgraph_metathinker.answers.notation import is_phrase, plain_text, unwrap
-from langgraph_metathinker.answers.parts import FENCED_BLOCK, code_of, looks_like_code
+from langgraph_metathinker.answers.parts import FENCED_BLOCK, code_of, looks_like_code, own_words
 from langgraph_metathinker.answers.quantities import Quantity, read_quantity
 
 
@@ -18,6 +18,12 @@ class Mark:
     complete: bool  # its end was seen, so a cut cannot have shortened it
     fenced: bool = False
     in_passing: bool = False  # "the answer is ...", which may be only a remark
+    quoted: bool = False
+
+    @property
+    def is_definite(self) -> bool:
+        """It has a label, or else names a number or a letter, as "the answer is simple" does not."""
+        return bool(self.text and (not self.in_passing or re.search(r"\d|\b[A-Z]\b", self.text)))
 
 
 _ANSWER = (
@@ -89,13 +95,17 @@ _BOX_UNIT = re.compile(
 
 def find_marked(text: str) -> str | None:
     """The text that the last explicit answer marker points at, as written, or None if there is none."""
-    marks = find_marks(text)
-    return next((mark.text for mark in reversed(marks) if mark.text), None)
+    return next((mark.text for mark in reversed(find_marks(text)) if mark.text), None)
 
 
 def find_marks(text: str) -> list[Mark]:
-    """Every marked answer in order. Of markers inside one another, the innermost counts."""
-    return [_innermost(mark) for mark in _scan(text)]
+    """Every marked answer in order. Of markers inside one another, the innermost counts.
+
+    A quoted one counts only if the model gives none in its own words.
+    """
+    marks = list(_scan(text))
+    has_own = any(mark.is_definite and not mark.quoted for mark in marks)
+    return [_innermost(mark) for mark in marks if not (has_own and mark.quoted)]
 
 
 def marked_quantity(text: str) -> Quantity | None:
@@ -109,7 +119,8 @@ def _innermost(mark: Mark) -> Mark:
             break
         if "\n" in mark.text and is_list(mark.text) and "\\boxed" not in mark.text:
             break
-        inner = [each for each in _scan(mark.text) if each.text]
+        text = unwrap(mark.text) if mark.text[:1] in '"“' and is_phrase(mark.text) else mark.text
+        inner = [each for each in _scan(text) if each.text and not each.quoted]
         if not inner:
             break
         if inner[-1].in_passing and "\n" in mark.text and not marked_quantity(inner[-1].text):
@@ -120,7 +131,7 @@ def _innermost(mark: Mark) -> Mark:
 
 def _scan(text: str) -> Iterator[Mark]:
     """Read left to right and never look at the same text twice."""
-    position, answered, labelled = 0, False, False
+    position, answered, labelled, own = 0, False, False, own_words(text)
     while marker := _MARKER.search(text, position):
         mark, position = None, marker.end()
         match marker.lastgroup:
@@ -140,7 +151,8 @@ def _scan(text: str) -> Iterator[Mark]:
                 if _WRONG.search(lead_up) or (labelled and mark.in_passing and _SUPPOSED.search(lead_up)):
                     mark = None
         if mark:
-            answered = answered or bool(mark.text)
+            mark = replace(mark, quoted=own[marker.start()] == "\0")
+            answered = answered or (bool(mark.text) and not mark.quoted)
             labelled = labelled or (bool(mark.text) and not mark.in_passing)
             yield mark
 
@@ -183,9 +195,8 @@ def _boxes(text: str, marker: re.Match[str]) -> tuple[Mark | None, int]:
         label, position = following["label"], following.end()
     if len(set(parts)) == 1:
         return box, position
-    return replace(
-        box, text=", ".join(f"{name} = {part}" if name else part for name, part in parts)
-    ), position
+    joined = ", ".join(f"{name} = {part}" if name else part for name, part in parts)
+    return replace(box, text=joined), position
 
 
 def _boxed(text: str, start: int) -> tuple[Mark | None, int]:
@@ -255,7 +266,7 @@ _REMARK = (
     r"|Check(?=:)|Verification|The\ (?:query|code|function|plan))\b(?!\ ?=)"
 )
 _NEXT_ANSWER = (
-    r"[#* ]{0,9}(?i:(?:(?:so|thus|therefore),?\ )?(?:the\ )?(?:final\ )?ans(?:wer)?)\**(?::|\ is\b)"
+    r"[#*> ]{0,9}(?i:(?:(?:so|thus|therefore),?\ )?(?:the\ )?(?:final\ )?ans(?:wer)?)\**(?::|\ is\b)"
 )
 _STOP = rf"\n(?={_NEXT_ANSWER}|ans\ =\ [-$]?[\d.,]++\s*+\Z|\#{{4}}\ ?-?\d++\s*+\Z|<answer>)|\Z"
 
@@ -280,9 +291,7 @@ def end_of_answer(text: str, start: int, line: str) -> re.Match[str]:
         ending = _PROSE_END
     else:
         ending = _LINE_END
-    end = ending.search(text, start)
-    assert end is not None  # each pattern matches at the end of the text
-    return end
+    return _find(ending, text, start)
 
 
 def is_list(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Take a reply apart: its thinking, its code blocks, its Confidence line and its named fields."""
+"""Take a reply apart: its thinking, its quotations, its Confidence line and its named fields."""
 
 import json
 import re
@@ -27,12 +27,21 @@ _FRAME = re.compile(
 )
 
 _TEXT = re.compile(r"\S")
+# Thinking starts on a new line, or after a tag, a number or a sentence ("1." and "e.g." end none).
+_BREAK = re.compile(r"(?:^|\S[>\]▷]|\d|(?<!^\d)(?<!\.[a-z])[.!?。])[ \t]*+\Z", re.MULTILINE)
+_MID_SENTENCE = re.compile(r"(?:[^\W\d][,:]? |[`(])\Z")
 
 # An unclosed fence runs to the end, so that a search never starts over from each opening.
 FENCED_BLOCK = re.compile(
     r"(?<![`~])(?P<fence>`{3,}+|~{3,}+)(?P<language>[^`\n]{0,40})\n"
     r"(?P<code>.*?)(?:(?P<closing>^[ \t]*+(?P=fence)[`~]*+|(?<!`)(?P=fence)\Z)|\Z)",
     re.DOTALL | re.MULTILINE,
+)
+
+_QUOTATION = re.compile(
+    rf"""{FENCED_BLOCK.pattern}|^ {{0,3}}>[^\n]*+|`[^`\n]++`|"[^"\n]*+"|(?<!\w)'[^'\n]*+'(?!\w)"""
+    r"|[“„][^“„”\n]*+[”“]|«[^«»\n]*+»|「[^「」\n]*+」",
+    FENCED_BLOCK.flags,
 )
 
 _CODE = re.compile(
@@ -48,22 +57,28 @@ _CODE = re.compile(
 )
 
 
+def own_words(text: str) -> str:
+    """The text with each quotation blanked after its first character, so that positions stay the same.
+
+    Block quotes, code and text in quotation marks are what a reply talks about, not what it says.
+    """
+    return _QUOTATION.sub(lambda quoted: quoted[0][0].ljust(len(quoted[0]), "\0"), text)
+
+
 def strip_thinking(reply: str) -> str:
-    """The reply without its thinking and its control tokens.
+    """The reply without its thinking and its control tokens. A tag that is quoted or in a sentence stays.
 
     A block that is never closed runs to the end. A closing tag with no opening one ends thinking that began
     with the reply, since some chat templates write the opening tag themselves.
     """
-    # A tag that is quoted as code is the subject of the reply, not a part of its structure.
-    quoted = FENCED_BLOCK.finditer(reply)
-    block = next(quoted, None)
+    own = own_words(reply) if THINKING_TAG.search(reply) else reply
     shown: list[str] = []
     start: int | None = 0  # where the text being shown began; None inside a thinking block
+    named_until = 0  # once a line names a tag, its other tags are named too
     for tag in THINKING_TAG.finditer(reply):
-        while block and block.end() <= tag.start():
-            block = next(quoted, None)
-        in_code = (block and block.start() < tag.start()) or _is_quoted(tag)
-        if start is not None and in_code:
+        if start is not None and tag.start() >= named_until and _is_named(tag, own):
+            named_until = reply.find("\n", tag.end()) % (len(reply) + 1)
+        if tag.start() < named_until:
             continue
         if not tag["closing"]:
             if start is not None:
@@ -80,9 +95,10 @@ def strip_thinking(reply: str) -> str:
     return _FRAME.sub("", "".join(shown)).strip()
 
 
-def _is_quoted(tag: re.Match[str]) -> bool:
-    before, after = tag.string[tag.start() - 1 : tag.start()], tag.string[tag.end() : tag.end() + 1]
-    return before == "`" or (before == after and before in ("'", '"'))
+def _is_named(tag: re.Match[str], own: str) -> bool:
+    before = tag.string, max(tag.start() - 40, 0), tag.start()
+    in_sentence = _MID_SENTENCE.search(*before) if tag["closing"] else not _BREAK.search(*before)
+    return bool(in_sentence) or own[tag.start()] == "\0"
 
 
 def code_of(block: re.Match[str]) -> str:
@@ -91,8 +107,7 @@ def code_of(block: re.Match[str]) -> str:
 
 
 def last_fenced_block(text: str) -> re.Match[str] | None:
-    blocks = list(FENCED_BLOCK.finditer(text))
-    return blocks[-1] if blocks else None
+    return max(FENCED_BLOCK.finditer(text), key=re.Match.start, default=None)
 
 
 def looks_like_code(text: str) -> bool:
@@ -110,7 +125,7 @@ _CONFIDENCE_STATEMENT = re.compile(
       | (?<=[^\s:：]) (?P<gap> [,;，]\ ? | \ [|/—–-]\ | \ ?[(\[（]
                            | \ {{1,4}}(?-i:(?![*_]{{0,2}}c)) | (?<=。) | (?=<) )
         [*_]{{0,2}} )
-    (?: (?: (?:{_CONFIDENCE}) (?:\ (?:level|score|rating|in\ (?:my|the|this)\ answer))?
+    (?: (?: (?:{_CONFIDENCE}) (?:\ (?:(?P<term>level|score|rating)|in\ (?:my|the|this)\ answer))?
             (?:\ ?\((?:0\ ?(?:-|–|to)\ ?100)?%?\))? [*_]{{0,2}}
             (?: \ ?[:：] | (?-i:(?<=Confidence)) (?:\ ?=|\ [-–—]|(?=\ \d|\r?\n\s{{0,2}}\d)) )
           | <confidence> )
@@ -122,7 +137,7 @@ _CONFIDENCE_STATEMENT = re.compile(
             (?: \ {{0,3}} (?: \( | [-–—,;]\ | (?<=\.\ ) | (?:because|since|as)\b )
                 (?:(?!answer:)[^\n]){{0,300}} )?
           | [ *_]{{0,4}} (?: (?:very\ )?(?:high|medium|moderate|low|certain|n/a) [*_.)\]]{{0,4}} | \Z ) )
-      | I(?:\ am|['’]m)\ (?:about\ )?(?P<own_words>{_FIGURE})%\ (?:confident|sure|certain)
+      | I(?:\ am|['’]m)\ (?:about\ )?(?P<said>{_FIGURE})%\ (?:confident|sure|certain)
         (?:\ (?:in|of|about)\ (?:this|that|it|my)(?:\ answer)?)? \.? )
     [ \t\r]*+ $
     """,
@@ -135,10 +150,12 @@ _ANSWER_LINE = re.compile(
 _MAX_STATEMENTS = 3
 
 
-def split_confidence(text: str) -> tuple[str, float | None]:
-    """Take the model's statement of confidence off a reply.
+def split_confidence(text: str, loosely: bool = False) -> tuple[str, float | None]:
+    """Take the model's own statement of confidence off a reply.
 
-    It counts if it closes the reply, follows the answer, or stands just before it. Elsewhere it is content.
+    It counts if it stands next to the answer line, or is the last one and follows that line or ends the
+    reply. "Confidence level" and the like are also terms of statistics, so unless `loosely` is set they count
+    only as the last statement, straight after the answer line. Anything else is content.
 
     Returns:
         The text without the statement, and the confidence from 0 to 1. That is None if there is no
@@ -149,12 +166,22 @@ def split_confidence(text: str) -> tuple[str, float | None]:
     """
     if not _MENTIONS_CONFIDENCE.search(text):
         return text, None
-    confidence = None
+    own, confidence, is_last = own_words(text), None, True
+    if _ANSWER_LINE.search(text) and not _ANSWER_LINE.search(own):  # the model set off its whole ending
+        own = text
     for statement in reversed(list(_CONFIDENCE_STATEMENT.finditer(text))[-_MAX_STATEMENTS:]):
+        if statement[0][0] != "`" and not _MENTIONS_CONFIDENCE.search(own, *statement.span()):
+            continue
         before, after = text[: statement.start()].rstrip(), text[statement.end() :]
         line_before = before.rpartition("\n")[2]
-        follows_answer = _ANSWER_LINE.search(line_before if before.count("```") % 2 else before)
-        if follows_answer or not after.strip() or _ANSWER_LINE.match(after.lstrip()):
+        counts: object = _ANSWER_LINE.search(line_before)
+        if statement["term"] and not loosely:
+            counts = counts and is_last
+        elif not counts:
+            closes = not after.strip() or (_ANSWER_LINE.search(before) and not before.count("```") % 2)
+            counts = (closes and (is_last or loosely)) or _ANSWER_LINE.match(after.lstrip())
+        if counts:
+            is_last = False
             closes_bold = statement["gap"] and line_before.count("**") % 2  # **Answer: 5, Confidence: 90**
             text = (before + ("**" if closes_bold else "") + after).rstrip()
             confidence = _probability(statement) if confidence is None else confidence
@@ -164,20 +191,18 @@ def split_confidence(text: str) -> tuple[str, float | None]:
 def answering_text(reply: str, finished: bool = True) -> str:
     """The part of a reply that may hold its answer: all but the thinking and the Confidence line."""
     visible = strip_thinking(reply)
-    text = split_confidence(visible)[0]
+    text = split_confidence(visible, loosely=True)[0]
     # If the reply was cut off in its Confidence line, the line before had ended.
     return text if finished or text == visible else text + "\n"
 
 
 def _probability(statement: re.Match[str]) -> float | None:
-    written = [each for each in statement.group("figure", "upper", "own_words") if each]
+    written = [each for each in statement.group("figure", "upper", "said") if each]
     if not written:
         return None
     figure = sum(float(each.replace(",", ".")) for each in written) / len(written)
     # The prompt asks for 0 to 100, so a bare 1 is one in a hundred, while 1.0 and 0.85 are fractions.
-    is_fraction = (
-        figure <= 1 and not written[-1].isdigit() and not (statement["percent"] or statement["own_words"])
-    )
+    is_fraction = figure <= 1 and not (written[-1].isdigit() or statement["percent"] or statement["said"])
     probability = figure / int(statement["scale"] or (1 if is_fraction else 100))
     return probability if probability <= 1 else None
 

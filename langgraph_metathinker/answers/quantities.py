@@ -294,8 +294,5 @@ def quantity_in_answer(phrase: str) -> Quantity | None:
     is_list = re.search(r"[,;] (?:\w+:? )?[-$€£]?\d[\d,.]*%?(?: \w+)?$", plain)
     bold = emphasized(phrase)
     is_set_apart = len(bold) == 1 and read_quantity(plain_text(bold[0]))
-    return (
-        quantity_in_sentence(phrase)
-        if not is_list and (is_set_apart or (is_sentence and not is_plan))
-        else None
-    )
+    has_result = not is_list and (is_set_apart or (is_sentence and not is_plan))
+    return quantity_in_sentence(phrase) if has_result else None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from langgraph_metathinker.answers import asking, words
 from langgraph_metathinker.answers.choices import named_letters, read_choice
@@ -17,6 +18,7 @@ from langgraph_metathinker.answers.parts import (
     last_fenced_block,
     looks_like_code,
     split_confidence,
+    strip_thinking,
 )
 from langgraph_metathinker.answers.quantities import (
     NUMBER,
@@ -72,10 +74,11 @@ def read_answer(
     >>> read_answer("5 * 250 = 1250\\nAnswer: $1,250.00 a day", kind="arithmetic")
     Answer(value='1250', stated='$1,250.00 a day')
     """
-    text = answering_text(reply, finished)
     if kind == "open" and not choices:
+        text = split_confidence(strip_thinking(reply))[0]
         block = last_fenced_block(text)
         return _verbatim(code_of(block) if block else text) if finished else None
+    text = answering_text(reply, finished)
     if "```" not in text:
         text = CONTROL_TOKEN.sub("\n", text)
 
@@ -95,14 +98,6 @@ def read_answer(
     return _guess(text, asked) if finished else None
 
 
-def find_answer(
-    reply: str, *, kind: str, choices: Sequence[str] = (), finished: bool = True, question: str = ""
-) -> str | None:
-    """The `value` of what `read_answer` finds with the same arguments."""
-    answer = read_answer(reply, kind=kind, choices=choices, finished=finished, question=question)
-    return answer.value if answer else None
-
-
 def states_an_answer(reply: str) -> bool:
     """Whether a reply to what may be an open request marks an answer, or is nothing but one, as "452" is.
 
@@ -110,12 +105,6 @@ def states_an_answer(reply: str) -> bool:
     """
     text = answering_text(reply)
     return _is_bare(text) or bool(find_marked(text))
-
-
-def normalize(answer: str) -> str:
-    """A plain quantity as a number in normal form; any other answer whole, without its wrapping."""
-    read = _read_phrase(answer.strip(), _Asked("", numeric=False, choices=()))
-    return read.value if read else ""
 
 
 def _is_bare(text: str) -> bool:
@@ -130,13 +119,8 @@ def _final_mark(marks: list[Mark], asked: _Asked) -> Mark | None:
     """The last mark, except that a remark such as "this answer is exact" does not replace an answer."""
     marks = [mark for mark in marks if mark.text][-10:]
     for mark in reversed(marks):
-        if not mark.in_passing:
-            return mark
-        if (
-            named_letters(mark.text, asked.choices)
-            if asked.choices
-            else marked_quantity(mark.text.rstrip("!"))
-        ):
+        read = partial(named_letters, choices=asked.choices) if asked.choices else marked_quantity
+        if not mark.in_passing or read(mark.text.rstrip("!")):
             return mark
     return marks[-1] if marks and not asked.choices else None
 
@@ -194,7 +178,7 @@ def _with_amount(quantity: Quantity, stated: str, question: str) -> Answer:
     for word in asking.asked_units(question):  # to "How many dozens?", "2 dozen" is 2
         scale = words.singular(word)
         if scale in words.SCALES and (unscaled := re.search(rf"([\d.]+) {scale}", stated)):
-            return Answer(normalize(unscaled[1]), stated)
+            return Answer((read_quantity(unscaled[1]) or quantity).amount, stated)
     return Answer(quantity.amount, stated)
 
 
@@ -227,9 +211,8 @@ def _guess_in_prose(text: str, asked: _Asked) -> Answer | None:
     if last.endswith(("?", ":", "...")) or (len(sentences) == 1 and find_marks(text)):
         return None
     if bold := emphasized(last):
-        return _read_phrase(
-            ", ".join(bold) if asking.wants_several_things(asked.question) else bold[-1], asked
-        )
+        parts = bold if asking.wants_several_things(asked.question) else bold[-1:]
+        return _read_phrase(", ".join(parts), asked)
     if conclusion := _CONCLUSION.match(last):
         return _read_phrase(conclusion[1], asked)
     return _read_phrase(text, asked) if sentences == [text] else None
@@ -285,7 +268,7 @@ def asks_or_declines(reply: str) -> bool:
     """
     text = answering_text(reply).replace("’", "'")
     marked = next((mark for mark in reversed(find_marks(text)) if mark.text), None)
-    if marked and not (marked.in_passing and not re.search(r"\d|\b[A-Z]\b", marked.text)):
+    if marked and marked.is_definite:
         # The prompt demands an answer line, so a model that cannot answer may still write one.
         phrase = unwrap(marked.text[:MAX_PHRASE])
         if marked.fenced or not (_NO_ANSWER.fullmatch(phrase) or _DECLINES.search(phrase) or _asks(phrase)):
