@@ -1,8 +1,13 @@
-"""The help desk of a bike shop, which uses a model in three ways."""
+"""The help desk of a bike shop, which uses a model in three ways. Run it to answer the new tickets."""
 
+import json
+from collections import Counter
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
+
+TICKETS = Path(__file__).with_name("tickets.jsonl")
 
 TRIAGE = [
     ("system", "Label a bike shop's ticket as payment, delivery, repair or account. Reply with one word."),
@@ -49,3 +54,26 @@ def tracking(model, ticket):
 
 
 FEATURES = {"triage": triage, "booking": booking, "tracking": tracking}
+
+
+def read_tickets(path=TICKETS):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def answer_tickets(model):
+    """Answer every new ticket, and print the first of each feature."""
+    answered = Counter()
+    for ticket in read_tickets():
+        result = FEATURES[ticket["feature"]](model, ticket)
+        if not answered[ticket["feature"]]:
+            print(f"{ticket['text']} -> {result}")
+        answered[ticket["feature"]] += 1
+    print(f"Answered {answered.total()} tickets.")
+
+
+if __name__ == "__main__":
+    from langgraph_metathinker import ChatMetaThinker
+
+    # Before: model = ChatOpenAI(model="SmolLM3-3B", base_url="http://127.0.0.1:8765/v1", api_key="none")
+    model = ChatMetaThinker(config_file="tuned/metathinker.toml", log="requests.db", audit=1)
+    answer_tickets(model)
