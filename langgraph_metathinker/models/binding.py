@@ -1,23 +1,148 @@
-"""Give any provider's model its tools, as an agent or an OpenAI client asks for them."""
+"""Put an app's request to any provider's model: as it was written, or as near as the model allows."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain.agents.structured_output import StructuredOutputValidationError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableBinding
 
-from langgraph_metathinker.models.history import without_thinking
-from langgraph_metathinker.models.providers import provider_of, reconfigured, with_bound
-from langgraph_metathinker.models.providers.anthropic import Anthropic
-from langgraph_metathinker.models.providers.openai import OpenAI
-from langgraph_metathinker.models.providers.self_hosted import Ollama
+from langgraph_metathinker.candidates import LEVELS
+from langgraph_metathinker.models.loading import ChatModel
+from langgraph_metathinker.models.providers import Provider, provider_of, providers_of, with_bound, with_each
+from langgraph_metathinker.models.providers.arguments import ToolChoice, in_chat_form
+from langgraph_metathinker.models.providers.arguments import Unsupported as Unsupported
+from langgraph_metathinker.models.providers.provider import SAMPLING_FIELDS, SWITCHES, level_in
 from langgraph_metathinker.models.replies import Reply
+from langgraph_metathinker.models.wrappers import rewrapped, unwrapped
+from langgraph_metathinker.request import Request
+
+_TOOL_SETTINGS = ("tool_choice", "parallel_tool_calls", "strict")
+
+# The candidate and the caller decide these.
+_NOT_SETTINGS = ("model", "messages", "tools", "stream", "stream_options", "structured_output")
 
 
-class Unsupported(ValueError):
-    """The model cannot honour the parameter that this names."""
+def bind_request(model: Any, request: Request) -> ChatModel:
+    """The model with the request's tools, schema and settings. It returns a message, and parses nothing.
+
+    The provider gets what the app's own call to this model would have sent. A setting that it would refuse
+    is translated, or else dropped.
+
+    Raises:
+        Unsupported: The reply would not be what was asked for.
+    """
+    bound: ChatModel = rewrapped(model, lambda inner, own: _bind(provider_of(inner, own), request))
+    return bound
+
+
+def adapt_settings(
+    model: Any, settings: Mapping[str, Any], tools: Sequence[Any] = ()
+) -> tuple[ChatModel, dict[str, Any]]:
+    """For an agent, which binds the tools itself: the model with the settings, and those left to bind.
+
+    Give the tools, as they decide which of OpenAI's APIs is called.
+    """
+    left = {key: settings[key] for key in (*_TOOL_SETTINGS, "response_format") if key in settings}
+    given = _given({key: value for key, value in settings.items() if key not in left})
+    if providers_of(model)[0].always_calls_in_parallel:
+        left.pop("parallel_tool_calls", None)
+    adapted = with_each(model, lambda provider: _with_settings(provider, given, tools))
+    # `bind_tools` on a binding would lose its arguments.
+    if (
+        isinstance(adapted, RunnableBinding)
+        and isinstance(adapted.bound, BaseChatModel)
+        and not adapted.config
+    ):
+        return adapted.bound, {**adapted.kwargs, **left}
+    return for_agent(adapted), left
+
+
+def own_settings(model: Any) -> dict[str, Any]:
+    """The sampling settings and the cap that the user set on a model, under OpenAI's names."""
+    provider = providers_of(model)[0]
+    chosen = {
+        key: provider.fields[key]
+        for key in getattr(provider.model, "model_fields_set", ())
+        if key in provider.fields
+    }
+    chosen |= provider.passed_on.get("options", {}) | dict(provider.bound)
+    settings = {key: chosen.get(key) for key in (*SAMPLING_FIELDS, "seed")}
+    settings |= {"stop": chosen.get("stop") or chosen.get("stop_sequences"), "max_tokens": provider.own_cap}
+    return _given(settings)
+
+
+def acceptable_messages(model: Any, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The same messages, but for what this model would refuse, such as another provider's cache markers."""
+    return providers_of(model)[0].acceptable(messages)
+
+
+def _bind(provider: Provider, request: Request) -> Any:
+    settings, tools = _given(request.settings), [in_chat_form(tool) for tool in request.tools]
+    for_tools = {key: settings.pop(key) for key in _TOOL_SETTINGS if key in settings}
+    structured = dict(request.settings.get("structured_output") or {})
+    structured.pop("include_raw", None)
+    as_tool = [structured["schema"]] if structured.get("method") == "function_calling" else []
+    provider = _with_settings(provider, settings, tools or as_tool or structured.get("tools") or ())
+    if tools:
+        provider = _with_tools(provider, tools, for_tools)
+    if structured:
+        try:
+            provider = provider.given(provider.structured(structured))
+        except (NotImplementedError, AttributeError):
+            raise Unsupported("response_format", provider.name, "it has no structured output") from None
+    return provider.finished()
+
+
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    given = {key: value for key, value in settings.items() if value is not None and key not in _NOT_SETTINGS}
+    return given | {"stop": [given["stop"]]} if isinstance(given.get("stop"), str) else given
+
+
+def _with_settings(provider: Provider, settings: Mapping[str, Any], tools: Sequence[Any]) -> Provider:
+    provider = _with_level(provider.prepared(), {key: settings[key] for key in SWITCHES if key in settings})
+    offered = {"tools": tools} if tools else {}
+    if tools:
+        provider = provider.changed(provider.given(offered).allow_tools())
+    others = {key: value for key, value in settings.items() if key not in SWITCHES}
+    return provider.with_settings(provider.given(offered).translate(others)) if others else provider
+
+
+def _with_level(provider: Provider, switches: dict[str, Any]) -> Provider:
+    """A request's thinking level holds unless the model has its own, or cannot think."""
+    if not switches or provider.level or provider.levels == ["none"]:
+        return provider
+    level, levels = level_in(switches), provider.levels
+    if provider.takes_switches(switches) and (level in (None, "on") or not levels or level in levels):
+        return provider.given(provider.translate(switches))
+    if not level:
+        return provider
+    wanted = LEVELS.index(level if level in LEVELS else "medium")
+    known = [each for each in levels or LEVELS if each in LEVELS]
+    return provider.changed(provider.set_level(min(known, key=lambda each: abs(LEVELS.index(each) - wanted))))
+
+
+def _with_tools(provider: Provider, tools: list[Any], given: dict[str, Any]) -> Provider:
+    written = given.get("tool_choice")
+    if isinstance(written, Mapping) and "disable_parallel_tool_use" in written:  # Claude's spelling
+        given = {"parallel_tool_calls": not written["disable_parallel_tool_use"]} | given
+    choice = ToolChoice.read(written)
+    if choice.mode == "required":
+        provider = provider.changed(provider.allow_forced_choice())
+    if "response_format" in provider.bound:
+        given = given | {"response_format": provider.bound["response_format"]}
+    arguments = provider.given({"tools": tools}).tool_arguments(tools, choice, given)
+    is_refused = provider.always_calls_in_parallel and arguments.pop("parallel_tool_calls", True) is False
+    if is_refused and not choice.forced_name and choice.mode != "none":
+        raise Unsupported("parallel_tool_calls", provider.name, "it may always make several calls at once")
+    try:
+        model, bound = unwrapped(provider.model.bind_tools(arguments.pop("tools"), **arguments))[0]
+    except (NotImplementedError, AttributeError):
+        raise Unsupported("tools", provider.name, "it cannot call tools") from None
+    except KeyError:
+        raise Unsupported("tools", provider.name, "one of them is another provider's kind of tool") from None
+    return provider_of(model, {**provider.bound, **bound})
 
 
 def bind_tools(
@@ -36,33 +161,10 @@ def bind_tools(
         parallel: Whether a reply may hold several calls.
         response_format: The format of a reply that calls no tool.
     """
-    provider = provider_of(model, {})
-    arguments: dict[str, Any] = {}
-    if not parallel:
-        if not isinstance(provider, OpenAI | Anthropic):
-            raise Unsupported("parallel_tool_calls")
-        arguments |= {} if choice == "none" else {"parallel_tool_calls": False}
-    if response_format and isinstance(provider, OpenAI) and not provider._uses_responses:
-        # As an argument, it would make OpenAI's SDK parse the reply and refuse any tool that is not strict.
-        arguments["extra_body"] = provider.passed_on.get("extra_body", {}) | {
-            "response_format": response_format
-        }
-    elif response_format:
-        arguments["response_format"] = response_format
-
-    if choice == "none" and isinstance(provider, Ollama):  # its client ignores `tool_choice`
-        tools = []
-    elif choice == "none":
-        arguments["tool_choice"] = {"type": "none"} if isinstance(provider, Anthropic) else "none"
-    elif choice != "auto":
-        if isinstance(provider, Ollama):
-            raise Unsupported("tool_choice")
-        arguments["tool_choice"] = "any" if choice == "required" else choice
-        model = reconfigured(model, without_thinking)  # Claude cannot be forced to call while it thinks
-    try:
-        return model.bind_tools(tools, **arguments)
-    except (NotImplementedError, AttributeError):
-        raise Unsupported("tools") from None
+    settings = {"tool_choice": None if choice == "auto" else choice, "response_format": response_format}
+    return bind_request(
+        model, Request([], tools, settings | ({} if parallel else {"parallel_tool_calls": False}))
+    )
 
 
 def for_agent(model: Any) -> Any:

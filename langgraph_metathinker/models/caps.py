@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from langgraph_metathinker.models.loading import ChatModel
-from langgraph_metathinker.models.providers import Provider, reconfigured
+from langgraph_metathinker.models.providers import Provider, with_each
 
 MIN_OUTPUT_TOKENS = 16
 
@@ -46,7 +46,11 @@ class ServerLimit:
 
 def capped(model: Any, cap: int) -> ChatModel:
     """A copy that writes at most `cap` tokens, reports its usage and notices a cut stream."""
-    return reconfigured(model, lambda provider: provider.set_cap(min(cap, highest_cap(provider) or cap)))
+
+    def with_cap(provider: Provider) -> Provider:
+        return provider.prepared().changed(provider.set_cap(min(cap, highest_cap(provider) or cap)))
+
+    return with_each(model, with_cap)
 
 
 def highest_cap(provider: Provider) -> int | None:

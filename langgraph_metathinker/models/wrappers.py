@@ -1,8 +1,10 @@
 """See through the wrappers around a chat model: bindings, retries, fallbacks and configurable models."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import ensure_config
@@ -23,6 +25,39 @@ class Deferred(Runnable[Any, Any]):
 
     def bind_tools(self, *args: Any, **kwargs: Any) -> "Deferred":
         return Deferred(self, lambda model: model.bind_tools(*args, **kwargs))
+
+
+class AskedForJson(RunnableBindingBase[Any, Any]):
+    """A model that cannot be held to a format, and is asked for it at the end of the system prompt."""
+
+    instruction: str
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return _unfenced(super().invoke(self._asking(input), config, **kwargs))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return _unfenced(await super().ainvoke(self._asking(input), config, **kwargs))
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return super().stream(self._asking(input), config, **kwargs)
+
+    def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return super().astream(self._asking(input), config, **kwargs)
+
+    def _asking(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        start = next((i for i, each in enumerate(messages) if each.type != "system"), len(messages))
+        return [*messages[:start], SystemMessage(self.instruction), *messages[start:]]
+
+
+def _unfenced(message: BaseMessage) -> BaseMessage:
+    """Models put JSON in a code fence even when told not to."""
+    if not (fenced := re.fullmatch(r"```(?:json)?\n(.*)```", message.text.strip(), re.DOTALL)):
+        return message
+    others = [block for block in message.content if isinstance(block, dict) and block.get("type") != "text"]
+    text = fenced[1].strip()
+    return message.model_copy(
+        update={"content": [*others, {"type": "text", "text": text}] if others else text}
+    )
 
 
 def resolved(model: Any, config: RunnableConfig) -> Any:

@@ -26,9 +26,9 @@ from langgraph_metathinker.models.local.runtime import Delta, Request, Runtime
 from langgraph_metathinker.models.local.tool_calls import (
     Tool,
     as_text_messages,
-    call_schema,
     plain_length,
     read_calls,
+    reply_schema,
 )
 from langgraph_metathinker.models.local.weights import chat_template, fingerprint, model_folder
 
@@ -99,7 +99,7 @@ class LocalChatModel(BaseChatModel):
             tools: Tools, functions, classes or schemas, as for any LangChain model.
             tool_choice: "auto" (the default), "none", "any" or a tool's name. The last two force one call,
                 whose arguments then fit the tool's schema.
-            **kwargs: Settings for each call, such as `max_tokens`.
+            **kwargs: Settings for each call, such as `max_tokens`, or a `response_format` in OpenAI's form.
         """
         functions = [convert_to_openai_tool(tool)["function"] for tool in tools]
         if isinstance(tool_choice, dict):
@@ -189,18 +189,22 @@ class LocalChatModel(BaseChatModel):
     ) -> Iterator[ChatGenerationChunk]:
         tools = [convert_to_openai_tool(tool)["function"] for tool in kwargs.get("tools") or ()]
         forced = kwargs.get("tool_choice") == "required"
-        # A forced call is held to its schema from the first token, which leaves no place to think.
-        thinking = self._thinks(kwargs.get("reasoning_effort", self.reasoning_effort)) and not forced
-        turns = as_text_messages(messages, tools)
+        schema = None if forced else _schema_in(kwargs.get("response_format"))
+        held_to = reply_schema(tools, schema) if forced or schema else None
+        # A reply is held to its schema from the first token, which leaves no place to think.
+        thinking = self._thinks(kwargs.get("reasoning_effort", self.reasoning_effort)) and not held_to
+        turns = as_text_messages(messages, tools, schema)
         request = Request(
             messages=told_to_think(turns) if thinking and self._has_think_tags else turns,
             max_tokens=kwargs.get("max_tokens", self.max_tokens),
             temperature=kwargs.get("temperature", self.temperature),
             stop=stop or None,
             thinking=thinking,
-            json_schema=call_schema(tools) if forced else None,
+            json_schema=held_to,
         )
         for message in _as_chunks(self._runtime.stream(request), tools, self.model):
+            if kwargs.get("parallel_tool_calls") is False:
+                del message.tool_call_chunks[1:], message.tool_calls[1:]
             yield ChatGenerationChunk(message=message)
 
     async def _astream(
@@ -218,6 +222,13 @@ class LocalChatModel(BaseChatModel):
             # A cancelled task's traceback would keep the stream, and so the model, going.
             # `close()` is no option: the thread may still be inside it.
             del chunks
+
+
+def _schema_in(response_format: dict[str, Any] | None) -> dict[str, Any] | None:
+    if not response_format or response_format["type"] == "text":
+        return None
+    schema: dict[str, Any] = response_format.get("json_schema", {}).get("schema") or {"type": "object"}
+    return schema
 
 
 def told_to_think(turns: list[dict[str, str]]) -> list[dict[str, str]]:

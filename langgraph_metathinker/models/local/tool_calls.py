@@ -21,17 +21,23 @@ _FENCED = re.compile(r"\s*```\w*(.*)```\s*", re.DOTALL)
 _JSON_LINE = re.compile(r"^\{.*", re.MULTILINE)
 
 
-def as_text_messages(messages: Sequence[BaseMessage], tools: Sequence[Tool]) -> list[dict[str, str]]:
-    """The conversation in the three roles that every chat template knows, with the tools on offer first."""
+def as_text_messages(
+    messages: Sequence[BaseMessage], tools: Sequence[Tool], schema: dict[str, Any] | None = None
+) -> list[dict[str, str]]:
+    """The conversation in the three roles that every chat template knows, with the tools and schema first."""
     turns = [_as_text(message) for message in messages]
-    if tools:
+    added = [_offer(tools)] if tools else []
+    added += [f"Write your answer as JSON that fits this schema: {_json(schema)}"] if schema else []
+    if added:
         system = [turns.pop(0)["content"]] if turns and turns[0]["role"] == "system" else []
-        turns.insert(0, {"role": "system", "content": "\n\n".join([*system, _offer(tools)])})
+        turns.insert(0, {"role": "system", "content": "\n\n".join([*system, *added])})
     return turns
 
 
-def call_schema(tools: Sequence[Tool]) -> dict[str, Any]:
-    """The JSON schema of one call to any of the tools."""
+def reply_schema(tools: Sequence[Tool], answer: dict[str, Any] | None) -> dict[str, Any]:
+    """The JSON schema of a reply that is one call to any of the tools, or else the answer."""
+    if answer and not tools:
+        return answer
     calls = [
         {
             "type": "object",
@@ -44,7 +50,12 @@ def call_schema(tools: Sequence[Tool]) -> dict[str, Any]:
         }
         for tool in tools
     ]
-    return {"anyOf": calls}
+    if not answer:
+        return {"anyOf": calls}
+    # References start from the root, so the definitions move there.
+    return {"anyOf": [*calls, answer]} | {
+        key: answer[key] for key in ("$defs", "definitions") if key in answer
+    }
 
 
 def plain_length(reply: str) -> int:

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from langgraph_metathinker.models.loading import ChatModel
+from langgraph_metathinker.models.local.model import LocalChatModel
 from langgraph_metathinker.models.providers.anthropic import Anthropic, Bedrock
 from langgraph_metathinker.models.providers.google import Google
 from langgraph_metathinker.models.providers.openai import OpenAI, OpenRouter
@@ -20,7 +21,9 @@ __all__ = [
     "providers_of",
     "reconfigured",
     "with_bound",
+    "with_each",
     "with_sampling",
+    "without_retries",
 ]
 
 # Matched by name, so that no provider's package has to be imported.
@@ -30,7 +33,6 @@ _BY_PACKAGE: dict[str, type[Provider]] = {
     "langchain_ollama": Ollama,
     "langchain_openai": OpenAI,
     "langchain_openrouter": OpenRouter,
-    "langgraph_metathinker": Local,
 }
 
 
@@ -45,15 +47,20 @@ def providers_of(model: Any) -> list[Provider]:
     return [provider_of(inner, bound) for inner, bound in unwrapped(model)]
 
 
+def with_each(model: Any, change: Callable[[Provider], Provider]) -> ChatModel:
+    """The wrappers around what `change` makes of the model, and of each of its fallbacks."""
+    copy: ChatModel = rewrapped(model, lambda inner, bound: change(provider_of(inner, bound)).runnable())
+    return copy
+
+
 def reconfigured(model: Any, changes_for: Callable[[Provider], Changes]) -> ChatModel:
     """A copy of the model and its fallbacks, each with the changes that its provider calls for."""
+    return with_each(model, lambda provider: provider.changed(changes_for(provider)))
 
-    def replace(inner: Any, bound: Mapping[str, Any]) -> Any:
-        provider = provider_of(inner, bound)
-        return provider.copy_with(changes_for(provider))
 
-    copy: ChatModel = rewrapped(model, replace)
-    return copy
+def without_retries(model: Any) -> ChatModel:
+    """A copy whose SDK neither retries nor waits on Retry-After. The user's `.with_retry()` stays."""
+    return with_each(model, lambda provider: provider.without_retries())
 
 
 def with_sampling(model: Any, sampling: Mapping[str, Any]) -> ChatModel:
@@ -63,12 +70,11 @@ def with_sampling(model: Any, sampling: Mapping[str, Any]) -> ChatModel:
         model: A chat model, which may be wrapped.
         sampling: Settings under OpenAI's names, such as `temperature`, `top_p`, `seed` and `stop`.
     """
-    given = {
-        key: sampling[key] for key in (*SAMPLING_FIELDS, "seed", "stop") if sampling.get(key) is not None
-    }
+    given = {key: value for key, value in sampling.items() if value is not None}
     if isinstance(given.get("stop"), str):
         given["stop"] = [given["stop"]]
-    return reconfigured(model, lambda provider: provider.set_sampling(given))
+    given = {key: given[key] for key in (*SAMPLING_FIELDS, "seed", "stop") if key in given}
+    return with_each(model, lambda provider: provider.with_settings(provider.translate(given)))
 
 
 def for_tools(model: Any) -> ChatModel:
@@ -91,6 +97,8 @@ def with_bound(model: Any, bind: Callable[[Any], Any]) -> ChatModel:
 
 @cache
 def _provider_class(model_class: type) -> type[Provider]:
+    if issubclass(model_class, LocalChatModel):
+        return Local
     for base in model_class.__mro__:
         if provider := _BY_PACKAGE.get(base.__module__.partition(".")[0]):
             return provider

@@ -1,16 +1,46 @@
 """Claude, directly and on Bedrock. A model takes either an effort or a thinking budget, by its age."""
 
+import inspect
+import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, Self
 
-from langgraph_metathinker.models.providers.provider import LEVEL_BUDGETS, SAMPLING_FIELDS, Changes, Provider
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+
+from langgraph_metathinker.models.providers.arguments import (
+    ToolChoice,
+    Unsupported,
+    as_response_format,
+    is_function,
+    json_schema_of,
+)
+from langgraph_metathinker.models.providers.provider import (
+    LEVEL_BUDGETS,
+    SAMPLING_FIELDS,
+    Changes,
+    Provider,
+    ending_with_user,
+)
+from langgraph_metathinker.models.wrappers import AskedForJson
 
 _BUDGET_ONLY = re.compile(r"claude-(3-7|haiku-4-5|sonnet-4-5|(sonnet|opus)-4-(0|1|2025))")
-_ON_BY_DEFAULT = re.compile(r"claude-(fable|mythos|(opus|sonnet)-[5-9])")
+_ON_BY_DEFAULT = re.compile(r"claude-(fable|mythos|(opus|sonnet|haiku)-[5-9])")
 _ALWAYS_ON = re.compile(r"claude-(fable|mythos|(opus|sonnet)-5-[5-9])")
+_NEVER_FORCED = re.compile(r"claude-((fable|mythos)-5-[1-9]|(opus|sonnet)-5-[5-9])")
+_NO_PREFILL = re.compile(r"claude-(fable|mythos|[a-z]+-(4-[6-9]|[5-9]))")
+
+# Arguments that ChatAnthropic reads or renames before its SDK sees them.
+_READ_BY_LANGCHAIN = (
+    *("temperature", "top_p", "top_k", "stop", "effort", "reasoning_effort"),
+    *("response_format", "stream_usage", "output_version"),
+)
+
+_BODY_FIELDS = ("top_k", "thinking", "output_config", "context_management", "inference_geo", "speed")
 
 _OFF = {"type": "disabled"}
+_BLANK = HumanMessage("(empty)")
 
 
 class Anthropic(Provider):
@@ -28,7 +58,7 @@ class Anthropic(Provider):
         # Thinking is turned off by another setting than the effort, so no profile lists "none".
         return ["none", *listed] if listed else super().levels
 
-    @property
+    @cached_property
     def level(self) -> str | None:
         switch = (self.fields.get("thinking") or self.bound.get("thinking") or {}).get("type")
         if switch == "disabled":
@@ -57,11 +87,14 @@ class Anthropic(Provider):
         changes |= {"temperature": None, "top_k": None, "top_p": None}
         if _BUDGET_ONLY.search(self.name):
             return changes | {"thinking": _budget_for(level)}
-        # With `thinking` unset, ChatAnthropic turns adaptive thinking on for the models that have it.
+        # With `thinking` unset, ChatAnthropic turns adaptive thinking on, but only from Claude 4.7.
         own = self.settings.get("thinking") or {}
         takes_budget = "xhigh" not in (self.levels or ())
         is_kept = own.get("type") == "adaptive" or (own.get("type") == "enabled" and takes_budget)
-        return changes | {"reasoning_effort": level, "thinking": own if is_kept else None}
+        switch = None
+        if self.levels and takes_budget:  # Opus 4.5 has an effort, but no adaptive thinking
+            switch = {"type": "adaptive"} if "max" in self.levels else _budget_for(level)
+        return changes | {"reasoning_effort": level, "thinking": own if is_kept else switch}
 
     def set_lowest_level(self) -> Changes:
         changes = super().set_lowest_level()
@@ -77,14 +110,112 @@ class Anthropic(Provider):
         default = self.model.set_default_max_tokens({"model": self.name})["max_tokens"]
         return self.fields["max_tokens"] is default
 
-    def set_sampling(self, sampling: Mapping[str, Any]) -> Changes:
-        changes = super().set_sampling(sampling)
-        if (self.level or self.default_level or "none") != "none":
-            return {key: value for key, value in changes.items() if key not in SAMPLING_FIELDS}
+    def without_retries(self) -> Self:
+        copy = self.changed({"max_retries": 0})
+        # The model keeps each SDK client that it was given or has made, and the settings to make one.
+        for key, value in list(vars(copy.model).items()):
+            if hasattr(value, "with_options"):
+                vars(copy.model)[key] = value.with_options(max_retries=0)
+            elif key not in type(copy.model).model_fields:
+                del vars(copy.model)[key]
+        return type(self)(copy.model, copy.bound)
+
+    def takes_switches(self, switches: Mapping[str, Any]) -> bool:
+        kind = (switches.get("thinking") or {}).get("type")
+        effort = switches.get("effort") or switches.get("reasoning_effort")
+        if not switches.keys() <= {"thinking", "effort", "reasoning_effort"} or effort in ("none", "minimal"):
+            return False
+        if _BUDGET_ONLY.search(self.name):
+            return not effort and kind != "adaptive"
+        return kind != "enabled" or "xhigh" not in (self.levels or ())
+
+    def takes(self, name: str) -> bool:
+        if name in SAMPLING_FIELDS and self.thinks:
+            return False
+        return name in _sdk_arguments() or name in _READ_BY_LANGCHAIN
+
+    def translate(self, settings: dict[str, Any]) -> dict[str, Any]:
+        # Claude refuses a field that it does not know, so `extra_body` is sifted like the rest.
+        body = settings.get("extra_body", {})
+        settings = {key: body[key] for key in body if key in _BODY_FIELDS} | settings
+        view = self.given(
+            {key: settings[key] for key in ("thinking", "effort", "reasoning_effort") if key in settings}
+        )
+        arguments = Provider.translate(view, settings)
+        arguments.pop("extra_body", None)
+        # OpenAI has arguments of these names, with other values.
+        if set(metadata := arguments.pop("metadata", ())) == {"user_id"}:  # LangChain takes it for its own
+            arguments["extra_body"] = self.passed_on.get("extra_body", {}) | {"metadata": metadata}
+        if arguments.get("service_tier") not in ("auto", "standard_only"):
+            arguments.pop("service_tier", None)
+        if not isinstance(arguments.get("context_management"), dict):
+            arguments.pop("context_management", None)
         # Claude takes one of these two at a time, and no temperature above 1.
-        if "temperature" in changes:
-            return changes | {"temperature": min(changes["temperature"], 1), "top_p": None}
-        return changes | {"temperature": None} if "top_p" in changes else changes
+        if "temperature" in arguments:
+            arguments["temperature"] = min(arguments["temperature"], 1)
+        if arguments.keys() & {"temperature", "top_p"}:
+            arguments["top_p" if "temperature" in arguments else "temperature"] = None
+        return arguments
+
+    def allow_forced_choice(self) -> Changes:
+        if _NEVER_FORCED.search(self.name):
+            raise Unsupported("tool_choice", self.name, "it cannot be made to call a tool")
+        # Only Haiku 5.5 can be forced while it thinks, and then only if `thinking` is left unset.
+        is_taken = "haiku-5" in self.name and not self.settings.get("thinking")
+        return super().allow_forced_choice() | ({} if is_taken else without_thinking(self))
+
+    def tool_arguments(self, tools: list[Any], choice: ToolChoice, given: dict[str, Any]) -> dict[str, Any]:
+        arguments = super().tool_arguments(tools, choice, given)
+        if choice.mode == "none":
+            arguments.pop("parallel_tool_calls", None)
+            arguments["tool_choice"] = {"type": "none"}
+        return arguments
+
+    def own_tool(self, tool: Any) -> Any:
+        if not is_function(tool) or ("parameters" in tool["function"] and "cache_control" not in tool):
+            return tool
+        # ChatAnthropic would lose the marker, and fail on a function with no parameters.
+        function = tool["function"]
+        schema = function.get("parameters") or {"type": "object", "properties": {}}
+        own = {
+            "name": function["name"],
+            "description": function.get("description", ""),
+            "input_schema": schema,
+        }
+        return own | {key: tool[key] for key in ("cache_control",) if key in tool}
+
+    def finished(self) -> Any:
+        """Claude's formats close every object, so an open one could only be `{}`. We ask for it in words."""
+        arguments = dict(self.bound)
+        schema = json_schema_of(arguments.pop("response_format", None))
+        if schema and not has_open_object(schema):
+            arguments["response_format"] = as_response_format(schema)
+        model = type(self)(self.model, arguments).runnable()
+        if schema is None or "response_format" in arguments:
+            return model
+        shape = (
+            f"JSON that fits this schema: {json.dumps(schema, ensure_ascii=False)}"
+            if schema
+            else "a JSON object."
+        )
+        return AskedForJson(
+            bound=model, instruction=f"Write your reply with no code fence, as nothing but {shape}"
+        )
+
+    def structured(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if arguments.get("method") not in ("json_schema", "json_mode"):
+            return super().structured(arguments)
+        schema = json_schema_of(arguments["schema"]) or {}
+        if schema and not has_open_object(schema):
+            return super().structured(arguments | {"method": "json_schema"})
+        return {"response_format": as_response_format(schema)}
+
+    def acceptable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        # Claude refuses blank text, and older ones a system message after the first turn.
+        kept = [_BLANK if each.type == "human" and _is_blank(each) else each for each in messages]
+        if not self.profile.get("mid_conversation_system_messages"):
+            kept.sort(key=lambda message: not isinstance(message, SystemMessage))
+        return ending_with_user(kept, takes_prefill=not (self.thinks or _NO_PREFILL.search(self.name)))
 
 
 class Bedrock(Provider):
@@ -115,6 +246,57 @@ class Bedrock(Provider):
         else:
             extra |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}}
         return {"additional_model_request_fields": extra, "temperature": None, "top_p": None}
+
+    def takes_switches(self, switches: Mapping[str, Any]) -> bool:
+        return False
+
+    def takes(self, name: str) -> bool:
+        if name in SAMPLING_FIELDS and self.thinks and "claude" in self.name:
+            return False
+        return name in ("stop", "response_format", "cache_control") or (
+            name in self.fields and name != "metadata"
+        )
+
+    def allow_forced_choice(self) -> Changes:
+        return super().allow_forced_choice() | without_thinking(self)
+
+
+def without_thinking(provider: Provider) -> Changes:
+    """The changes that stop Claude's thinking. None for other models, or one that always thinks."""
+    is_claude = isinstance(provider, Anthropic) or (
+        isinstance(provider, Bedrock) and "claude" in provider.name
+    )
+    if not (is_claude and provider.thinks) or "none" not in (provider.levels or ["none"]):
+        return {}
+    # The effort still says how much work goes into a reply, but the highest ones need thinking.
+    keeps_effort = isinstance(provider, Anthropic) and provider.level not in ("xhigh", "max")
+    return {"thinking": _OFF} if keeps_effort else provider.set_level("none")
+
+
+def has_open_object(schema: Any) -> bool:
+    """Whether a schema has an object that names no properties, as a `dict` field does."""
+    if isinstance(schema, list):
+        return any(map(has_open_object, schema))
+    if not isinstance(schema, dict):
+        return False
+    is_object = schema.get("type") == "object" or (
+        isinstance(schema.get("type"), list) and "object" in schema["type"]
+    )
+    is_open = is_object and not schema.get("properties") and schema.get("additionalProperties") is not False
+    return is_open or any(map(has_open_object, schema.values()))
+
+
+@cache
+def _sdk_arguments() -> frozenset[str]:
+    from anthropic.resources.beta.messages import Messages
+
+    return frozenset(inspect.signature(Messages.create).parameters)
+
+
+def _is_blank(message: BaseMessage) -> bool:
+    if isinstance(message.content, str):
+        return not message.content.strip()
+    return not message.text.strip() and all(block["type"] == "text" for block in message.content_blocks)
 
 
 def _budget_for(level: str) -> dict[str, Any]:

@@ -1,14 +1,38 @@
 """Gemini. Version 2.5 takes a thinking budget, and later versions a level."""
 
-from collections.abc import Sequence
+import base64
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, Self
 
-from langgraph_metathinker.models.providers.provider import LEVEL_BUDGETS, Changes, Provider
+from langchain_core.messages import AIMessage, BaseMessage
+
+from langgraph_metathinker.models.providers.arguments import ToolChoice
+from langgraph_metathinker.models.providers.provider import LEVEL_BUDGETS, Changes, Provider, ending_with_user
+
+CALL_EXTRAS = "tool_call_extra_content"
+"""Where an AIMessage's `additional_kwargs` keep each tool call's `extra_content`, by the call's id."""
+
+# Where ChatGoogleGenerativeAI keeps each call's signature. Stored threads hold this key, so it is stable.
+_SIGNATURES = "__gemini_function_call_thought_signatures__"
+
+# Google's stand-in for a call that Gemini did not sign, as the bytes that its SDK writes back as that text.
+_UNSIGNED = base64.b64encode(base64.urlsafe_b64decode("skip_thought_signature_validator")).decode()
+
+_TAKES_PREFILL = re.compile(r"gemini-(2\.0|3-|3\.1-)|gemma")
+
+# Arguments that ChatGoogleGenerativeAI reads before it builds the SDK's config.
+_READ_BY_LANGCHAIN = (
+    *("stop", "response_format", "generation_config", "timeout", "max_retries", "output_version"),
+    *("reasoning_effort", "thinking_level", "thinking_budget", "include_thoughts"),
+)
 
 
 class Google(Provider):
     """ChatGoogleGenerativeAI."""
 
-    sends_finish_reason = True
+    sends_finish_reason = always_calls_in_parallel = True
 
     @property
     def _takes_only_a_budget(self) -> bool:
@@ -18,7 +42,10 @@ class Google(Provider):
     def levels(self) -> Sequence[str] | None:
         if self._takes_only_a_budget:
             return [*LEVEL_BUDGETS] if "-pro" in self.name else ["none", *LEVEL_BUDGETS]
-        return super().levels
+        # The aliases and some new models have a profile with no levels. None of them can stop thinking.
+        if (listed := super().levels) or not re.search(r"gemini-(?!2|.*image)", self.name):
+            return listed
+        return ["minimal", *LEVEL_BUDGETS] if "flash-lite" in self.name else [*LEVEL_BUDGETS]
 
     @property
     def default_level(self) -> str | None:
@@ -26,9 +53,6 @@ class Google(Provider):
 
     @property
     def lowest_level(self) -> str | None:
-        # An alias such as gemini-flash-latest has a profile with no levels.
-        if not self.levels and "gemini" in self.name and "image" not in self.name and self.default_level:
-            return "minimal" if "flash-lite" in self.name else "low"
         return "low" if self.level == "on" and not self.levels else super().lowest_level
 
     def set_level(self, level: str) -> Changes:
@@ -53,3 +77,74 @@ class Google(Provider):
         if "generation_config" in changes:
             changes["generation_config"]["max_output_tokens"] = cap
         return changes
+
+    def without_retries(self) -> Self:
+        return self.changed({"max_retries": 1})  # it counts attempts
+
+    def takes_switches(self, switches: Mapping[str, Any]) -> bool:
+        level = switches.get("thinking_level") or switches.get("reasoning_effort")
+        is_refused = level and (self._takes_only_a_budget or level == "none")
+        return not is_refused and all(map(self.takes, switches))
+
+    def takes(self, name: str) -> bool:
+        # The config's `store` and `cache_control` are not OpenAI's and Claude's.
+        return name in _READ_BY_LANGCHAIN or (
+            name in _sdk_arguments() and name not in ("store", "cache_control")
+        )
+
+    def translate(self, settings: dict[str, Any]) -> dict[str, Any]:
+        settings = {
+            key: value for key, value in settings.get("extra_body", {}).items() if key == "top_k"
+        } | settings
+        arguments = super().translate(settings)
+        if isinstance(arguments.get("logprobs"), bool):  # OpenAI's flag; Gemini's is a count
+            del arguments["logprobs"]
+        if arguments.get("service_tier") in ("auto", "default", "scale", "fast", "standard_only"):
+            del arguments["service_tier"]
+        return arguments
+
+    def tool_arguments(self, tools: list[Any], choice: ToolChoice, given: dict[str, Any]) -> dict[str, Any]:
+        if choice.mode == "required" and choice.names:
+            return super().tool_arguments(tools, ToolChoice(), given) | {"tool_choice": list(choice.names)}
+        return super().tool_arguments(tools, choice, given)
+
+    def finished(self) -> Any:
+        return self.with_plain_format().runnable()
+
+    def acceptable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        # LangChain adds the stand-in signature by itself only if the model's name has a version.
+        signed = [
+            _signed(each, stand_in=self.name.endswith("-latest")) for each in super().acceptable(messages)
+        ]
+        return ending_with_user(signed, takes_prefill=bool(_TAKES_PREFILL.search(self.name)))
+
+
+def signatures_of(message: AIMessage) -> dict[str, str]:
+    """Gemini's signature of each tool call, by the call's id, whichever API it came through."""
+    extras = message.additional_kwargs.get(CALL_EXTRAS, {})
+    found = {id: extra.get("google", {}).get("thought_signature") for id, extra in extras.items()}
+    return {id: each for id, each in found.items() if each} | message.additional_kwargs.get(_SIGNATURES, {})
+
+
+def _signed(message: BaseMessage, stand_in: bool) -> BaseMessage:
+    if not (isinstance(message, AIMessage) and message.tool_calls):
+        return message
+    signatures = signatures_of(message)
+    is_in_blocks = any(
+        isinstance(block, dict) and block.get("type") == "tool_call" and block.get("extras")
+        for block in message.content
+    )
+    if stand_in and not (signatures or is_in_blocks):
+        signatures = {message.tool_calls[0]["id"] or "": _UNSIGNED}
+    if signatures == message.additional_kwargs.get(_SIGNATURES, {}):
+        return message
+    return message.model_copy(
+        update={"additional_kwargs": message.additional_kwargs | {_SIGNATURES: signatures}}
+    )
+
+
+@cache
+def _sdk_arguments() -> frozenset[str]:
+    from google.genai.types import GenerateContentConfig
+
+    return frozenset(GenerateContentConfig.model_fields)

@@ -1,12 +1,23 @@
 """OpenAI's two APIs, and the servers that copy its chat completions: vLLM, llama.cpp, Ollama, OpenRouter."""
 
+import inspect
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, Self
 
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.utils.function_calling import convert_to_openai_function
+from pydantic import BaseModel
 
-from langgraph_metathinker.models.providers.provider import SAMPLING_FIELDS, Changes, Provider, with_effort
+from langgraph_metathinker.models.providers.arguments import ToolChoice, Unsupported, is_function
+from langgraph_metathinker.models.providers.provider import (
+    OTHER_HINTS,
+    SAMPLING_FIELDS,
+    Changes,
+    Provider,
+    with_effort,
+)
 from langgraph_metathinker.models.providers.self_hosted import check_nothing_dropped
 
 _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-\d|o\d|chatgpt)")
@@ -14,11 +25,27 @@ _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-\d|o\d|chatgpt)")
 # Servers of open models name them by a tag, a repository or a file.
 _OPEN_MODEL = re.compile(r"[:/]|\.gguf$")
 
+_NOT_WHILE_THINKING = (*SAMPLING_FIELDS, "logprobs", "top_logprobs", "logit_bias")
+
 # These have no profile in LangChain. They always think, and take "low".
 _EARLY_REASONER = re.compile(r"o[34]|gpt-5(-mini|-nano)?(-\d{4}-|$)")
 
 # On chat completions, these refuse tools together with a thinking level.
-_TOOLS_NEED_RESPONSES = ("gpt-5.4", "gpt-5.5", "gpt-5.6")
+_TOOLS_NEED_RESPONSES = re.compile(r"gpt-(5\.[4-9]|[6-9])")
+
+# ChatOpenAI moves to the Responses API by itself for these models, and when it is given these settings.
+_RESPONSES_MODEL = re.compile(r"gpt-5(\.\d)?-pro|gpt-5\.6-sol|.*codex")
+_RESPONSES_SETTINGS = (
+    "context_management",
+    "include",
+    "previous_response_id",
+    "reasoning",
+    "text",
+    "truncation",
+)
+
+# Arguments that ChatOpenAI reads or renames before its SDK sees them.
+_READ_BY_LANGCHAIN = ("reasoning_effort", "response_format", "verbosity", "stream_usage", "output_version")
 
 # Hosted services, which may refuse the extra arguments that a server of the user's own needs.
 _HOSTED = (
@@ -26,6 +53,9 @@ _HOSTED = (
     *("groq.com", "mistral.ai", "openai.com", "openrouter.ai", "perplexity.ai", "api.x.ai"),
 )
 _OLLAMA_PORT = 11434
+
+# These refuse a message that has a field of another provider's.
+_STRICT_HOSTS = ("azure.com", "cerebras.ai", "groq.com", "mistral.ai", "openai.com")
 
 
 class OpenAI(Provider):
@@ -38,9 +68,16 @@ class OpenAI(Provider):
         return getattr(self.fields.get("root_async_client"), "base_url", None)
 
     @property
+    def _host(self) -> str:
+        return getattr(self._url, "host", "")
+
+    @property
+    def _is_openai_model(self) -> bool:
+        return bool(_OPENAI_MODEL.match(self.name)) or self._host.endswith(("openai.com", "openai.azure.com"))
+
+    @property
     def _is_own_server(self) -> bool:
-        is_openai_model = _OPENAI_MODEL.match(self.name)
-        return self._url is not None and not (is_openai_model or self._url.host.endswith(_HOSTED))
+        return self._url is not None and not (self._is_openai_model or self._host.endswith(_HOSTED))
 
     @property
     def _is_reasoner(self) -> bool:
@@ -48,8 +85,47 @@ class OpenAI(Provider):
         return bool(_OPENAI_MODEL.match(self.name) and self.default_level)
 
     @property
-    def _uses_responses(self) -> bool:
-        return bool(self.model._use_responses_api(self.settings["model_kwargs"] | dict(self.bound)))
+    def _reads_cache_markers(self) -> bool:
+        """Gateways pass `cache_control` on to the models that have it."""
+        return "claude" in self.name or self._host.endswith("openrouter.ai")
+
+    @property
+    def uses_responses(self) -> bool:
+        """Whether a call goes to the Responses API. ChatOpenAI has no public way to ask."""
+        if isinstance(chosen := self.fields.get("use_responses_api"), bool):
+            return chosen
+        settings = self.passed_on.get("model_kwargs", {}) | self.settings
+        tools = settings.get("tools") or ()
+        return bool(
+            _RESPONSES_MODEL.match(self.name)
+            or (tools and self.name.startswith("gpt-6"))
+            or any(isinstance(tool, dict) and _is_built_in(tool) for tool in tools)
+            or any(settings.get(key) is not None for key in _RESPONSES_SETTINGS)
+            or settings.get("use_previous_response_id")
+            or settings.get("output_version") == "responses/v1"
+        )
+
+    _uses_responses = uses_responses
+
+    def prepared(self) -> Self:
+        provider = super().prepared()
+        # With a custom base URL, ChatOpenAI leaves this unset and a streamed reply has no counts.
+        if self.fields.get("stream_usage", False) is None:
+            provider = provider.changed({"stream_usage": True})
+        if self._is_openai_model or self._host.endswith(_STRICT_HOSTS):
+            return provider
+        from langgraph_metathinker.models.providers.compatible import keeping_extras
+
+        model = keeping_extras(provider.model)
+        return provider if model is provider.model else type(self)(model, provider.bound)
+
+    def without_retries(self) -> Self:
+        changes: Changes = {"max_retries": 0}
+        for root, chat in (("root_client", "client"), ("root_async_client", "async_client")):
+            if hasattr(client := self.fields.get(root), "with_options"):
+                changes[root] = client.with_options(max_retries=0)
+                changes[chat] = changes[root].chat.completions
+        return self.changed(changes)
 
     @property
     def default_level(self) -> str | None:
@@ -94,28 +170,116 @@ class OpenAI(Provider):
         effort = "low" if self.settings["reasoning_effort"] else None
         return self.set_level("none") | {"reasoning_effort": effort}
 
+    def takes_switches(self, switches: Mapping[str, Any]) -> bool:
+        if "reasoning" in switches:
+            return isinstance(switches["reasoning"], dict) and "reasoning_effort" not in switches
+        if "reasoning_effort" in switches and self.settings.get("reasoning"):
+            return False
+        return not self._is_openai_model or set(switches) == {"reasoning_effort"}
+
     def set_cap(self, cap: int) -> Changes:
         changes = super().set_cap(cap)
-        # With a custom base URL, ChatOpenAI leaves this unset and a streamed reply has no counts.
-        if self.fields.get("stream_usage", False) is None:
-            changes["stream_usage"] = True
-        # ChatOpenAI sends only `max_completion_tokens`, which Ollama and llama-cpp-python ignore.
-        may_ignore = self._is_own_server and (_OPEN_MODEL.search(self.name) or self._url.port == _OLLAMA_PORT)
-        if may_ignore and not self._uses_responses:
+        if self._needs_max_tokens:
             changes["extra_body"] = {"max_tokens": cap} | changes.get("extra_body", {})
         return changes
 
-    def set_sampling(self, sampling: Mapping[str, Any]) -> Changes:
-        refused: set[str] = set()
-        if self._uses_responses:
-            refused |= {"seed", "stop", "frequency_penalty", "presence_penalty"}
-        if self._is_reasoner:
-            refused |= {"stop", *(() if (self.level or self.default_level) == "none" else SAMPLING_FIELDS)}
-        return {key: value for key, value in super().set_sampling(sampling).items() if key not in refused}
+    @property
+    def _needs_max_tokens(self) -> bool:
+        """ChatOpenAI sends only `max_completion_tokens`, which Ollama and llama-cpp-python ignore."""
+        may_ignore = self._is_own_server and (_OPEN_MODEL.search(self.name) or self._url.port == _OLLAMA_PORT)
+        return bool(may_ignore and not self.uses_responses)
+
+    def cap_argument(self, given: str) -> str:
+        return (
+            "max_completion_tokens" if self._is_reasoner or given == "max_completion_tokens" else "max_tokens"
+        )
+
+    def takes(self, name: str) -> bool:
+        if self._is_reasoner and (name == "stop" or (self.thinks and name in _NOT_WHILE_THINKING)):
+            return False
+        own, other = _sdk_arguments(self.uses_responses), _sdk_arguments(not self.uses_responses)
+        if name in own or name in _READ_BY_LANGCHAIN:
+            return True
+        if name == "cache_control":
+            return self._reads_cache_markers
+        return not (name in other or name in OTHER_HINTS or (name == "top_k" and self._is_openai_model))
+
+    def translate(self, settings: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(settings.get("context_management", []), list):  # Claude's, of the same name
+            settings = {key: value for key, value in settings.items() if key != "context_management"}
+        view = self.given({key: settings[key] for key in _RESPONSES_SETTINGS if key in settings})
+        arguments = Provider.translate(view, settings)
+        if view.uses_responses and settings.get("logprobs") and not (self._is_reasoner and self.thinks):
+            arguments["include"] = [*arguments.get("include", ()), "message.output_text.logprobs"]
+        # The SDK refuses an argument that it does not know, and LangChain takes `metadata` for its own.
+        known = {
+            *_sdk_arguments(view.uses_responses),
+            *_READ_BY_LANGCHAIN,
+            "max_tokens",
+            "max_completion_tokens",
+        }
+        unknown = [
+            key for key in arguments if key == "metadata" or not (key in known or key.startswith("ls_"))
+        ]
+        body = {key: arguments.pop(key) for key in unknown} | arguments.get("extra_body", {})
+        if view._needs_max_tokens and (
+            cap := arguments.get("max_tokens", arguments.get("max_completion_tokens"))
+        ):
+            body["max_tokens"] = cap
+        return arguments | ({"extra_body": self.passed_on.get("extra_body", {}) | body} if body else {})
 
     def allow_tools(self) -> Changes:
-        is_refused = self.name.startswith(_TOOLS_NEED_RESPONSES) and self.level not in (None, "none")
-        return {"use_responses_api": True} if is_refused and self.fields["use_responses_api"] is None else {}
+        if not (_TOOLS_NEED_RESPONSES.match(self.name) and self.thinks) or self.uses_responses:
+            return {}
+        return {"use_responses_api": True} if self.fields["use_responses_api"] is None else {}
+
+    def allow_forced_choice(self) -> Changes:
+        if self.name.startswith("deepseek") and self._host.endswith("deepseek.com") and self.level != "none":
+            body = self.passed_on.get("extra_body", {})  # it takes a forced choice only with thinking off
+            return {"extra_body": body | {"thinking": {"type": "disabled"}}, "reasoning_effort": None}
+        return super().allow_forced_choice()
+
+    def tool_arguments(self, tools: list[Any], choice: ToolChoice, given: dict[str, Any]) -> dict[str, Any]:
+        arguments = given | {"tools": [self.own_tool(tool) for tool in tools]}
+        written = given.get("tool_choice")
+        kind = written.get("type") if isinstance(written, dict) else None
+        if choice.names and (kind == "allowed_tools" or not choice.forced_name):
+            named = [
+                {"name": name} if self.uses_responses else {"function": {"name": name}}
+                for name in choice.names
+            ]
+            allowed = {"mode": choice.mode, "tools": [{"type": "function", **each} for each in named]}
+            arguments["tool_choice"] = {"type": "allowed_tools"} | (
+                allowed if self.uses_responses else {"allowed_tools": allowed}
+            )
+        elif choice.mode and (kind in (None, "function", "tool") or not choice.names):
+            arguments["tool_choice"] = choice.forced_name or choice.mode
+        # `bind_tools` rewrites a format, and needs its title. That is right only for a LangChain app's call.
+        response_format = given.get("response_format")
+        is_wire_form = "strict" not in given and all(map(is_function, tools))
+        if isinstance(response_format, dict) and (is_wire_form or not _has_title(response_format)):
+            del arguments["response_format"]
+        return arguments
+
+    def own_tool(self, tool: Any) -> Any:
+        if self._is_openai_model and isinstance(tool, dict) and re.search(r"_\d{8}$", str(tool.get("type"))):
+            raise Unsupported("tools", self.name, f"only Claude has {tool['type']!r}")
+        return tool if self._reads_cache_markers else super().own_tool(tool)
+
+    def finished(self) -> Any:
+        """Given a format as an argument, the SDK parses the reply, and raises if that is cut off or wrong."""
+        arguments = dict(self.bound)
+        if response_format := arguments.pop("response_format", None):
+            response_format = _wire_format(response_format)
+            if not self.uses_responses:
+                body = self.passed_on.get("extra_body", {})
+                arguments["extra_body"] = body | {"response_format": response_format}
+            elif response_format["type"] != "text":
+                arguments["response_format"] = response_format
+        return type(self)(self.model, arguments).runnable()
+
+    def acceptable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        return list(messages) if self._reads_cache_markers else super().acceptable(messages)
 
     def check_reply(self, prompt: Sequence[BaseMessage], reply: AIMessage) -> None:
         if reply.response_metadata.get("system_fingerprint") == "fp_ollama":
@@ -127,3 +291,47 @@ class OpenRouter(Provider):
 
     def set_level(self, level: str) -> Changes:
         return {"reasoning": with_effort(self.settings.get("reasoning") or {}, level)}
+
+
+@cache
+def _sdk_arguments(responses: bool) -> frozenset[str]:
+    if responses:  # importing either API's types takes a good part of a second
+        from openai.resources.responses import Responses
+
+        return frozenset(inspect.signature(Responses.create).parameters)
+    from openai.resources.chat import Completions
+
+    return frozenset(inspect.signature(Completions.create).parameters)
+
+
+def _is_built_in(tool: Mapping[str, Any]) -> bool:
+    return tool.get("type") not in (None, "function", "object")
+
+
+def _has_title(response_format: Mapping[str, Any]) -> bool:
+    return "title" in response_format.get("json_schema", {}).get("schema", response_format)
+
+
+def _wire_format(given: Any) -> dict[str, Any]:
+    """A `response_format` as ChatOpenAI and the SDK would write it."""
+    if isinstance(given, type) and issubclass(given, BaseModel):
+        return _class_format(given)
+    if isinstance(given, dict) and given.get("type") in ("text", "json_object", "json_schema"):
+        return given
+    if not (isinstance(given, dict) and "name" in given and "schema" in given):
+        given = convert_to_openai_function(
+            {"title": "response", **given} if isinstance(given, dict) else given
+        )
+        given["schema"] = given.pop("parameters")
+    return {"type": "json_schema", "json_schema": given}
+
+
+@lru_cache(maxsize=256)
+def _class_format(schema: type[BaseModel]) -> dict[str, Any]:
+    from openai import pydantic_function_tool
+
+    strict_schema = pydantic_function_tool(schema)["function"]["parameters"]
+    return {
+        "type": "json_schema",
+        "json_schema": {"schema": strict_schema, "name": schema.__name__, "strict": True},
+    }

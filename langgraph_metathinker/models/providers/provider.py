@@ -1,12 +1,21 @@
 """How to read and change the settings of any LangChain chat model. Subclasses add a provider's quirks."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any, Self, TypeAlias
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import RunnableBinding, RunnableSequence
 
 from langgraph_metathinker.candidates import LEVELS
+from langgraph_metathinker.models.providers.arguments import (
+    ToolChoice,
+    Unsupported,
+    as_response_format,
+    json_schema_of,
+    tool_name,
+)
 from langgraph_metathinker.models.wrappers import own_name, with_arguments
 
 Changes: TypeAlias = dict[str, Any]
@@ -25,8 +34,8 @@ MIN_BUDGET = 1_024
 _PASSED_ON = ("extra_body", "additional_model_request_fields", "generation_config", "options", "model_kwargs")
 
 # Settings that turn thinking on or off. Each holds a level, a flag, a budget, or a dict of those.
-_SWITCHES = (
-    *("thinking_level", "reasoning_effort", "thinking_budget", "thinking_config"),
+SWITCHES = (
+    *("thinking_level", "effort", "reasoning_effort", "thinking_budget", "thinking_config"),
     *("thinking", "reasoning", "reasoning_config", "enable_thinking", "chat_template_kwargs"),
 )
 
@@ -37,12 +46,39 @@ _BUDGETS = {
     ("reasoning", "max_tokens"): {"effort": "none"},  # OpenRouter
 }
 
+# Arguments that only one provider's API has. A reply without them is still the reply that was asked for.
+OPENAI_HINTS = frozenset(
+    {
+        *("store", "metadata", "user", "safety_identifier", "service_tier", "verbosity", "prediction"),
+        *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "modalities", "moderation"),
+        *("include", "truncation", "text", "extra_body"),
+    }
+)
+OTHER_HINTS = frozenset(
+    {
+        *("cache_control", "betas", "inference_geo", "speed", "output_config"),
+        *("safety_settings", "labels", "include_thoughts", "keep_alive", "options"),
+    }
+)
+
+# Without one of these, the reply would answer another request.
+_ESSENTIAL = (
+    "audio",
+    "web_search_options",
+    "functions",
+    "previous_response_id",
+    "cached_content",
+    "mcp_servers",
+)
+
 
 class Provider:
     """A view of one unwrapped model and the arguments bound to it. It never changes the model."""
 
     sends_finish_reason = False
     """Every whole stream ends with a finish reason, so a stream without one was cut."""
+    always_calls_in_parallel = False
+    """It has no setting that limits a reply to one tool call."""
 
     def __init__(self, model: Any, bound: Mapping[str, Any]) -> None:
         self.model, self.bound = model, bound
@@ -52,8 +88,14 @@ class Provider:
         self.profile: Mapping[str, Any] = self.fields.get("profile") or {}
         self.passed_on = {key: dict(self.settings[key]) for key in _PASSED_ON if self.settings.get(key)}
 
-    def copy_with(self, changes: Changes) -> Any:
-        """A copy with these changes. One that is not a field of the model is bound as an argument."""
+    def given(self, arguments: Mapping[str, Any]) -> Self:
+        """The view with more arguments bound."""
+        return type(self)(self.model, {**self.bound, **arguments}) if arguments else self
+
+    def changed(self, changes: Changes) -> Self:
+        """The view of a copy with these changes. One that is not a field is bound as an argument."""
+        if not changes:
+            return self
         model = self.model
         if fields := {key: value for key, value in changes.items() if key in self.fields}:
             model = model.model_copy(update=fields)
@@ -61,7 +103,20 @@ class Provider:
             vars(model).pop("_serialized", None)
         kept = {key: value for key, value in self.bound.items() if key not in changes}
         added = {key: value for key, value in changes.items() if key in self.bound or key not in fields}
-        return with_arguments(model, kept | {key: value for key, value in added.items() if value is not None})
+        return type(self)(model, kept | {key: value for key, value in added.items() if value is not None})
+
+    def runnable(self) -> Any:
+        """The model with its arguments bound."""
+        return with_arguments(self.model, self.bound)
+
+    def prepared(self) -> Self:
+        """The view of a model whose streams report their usage, and raise if they are cut."""
+        # These classes insist on a finish reason only from their own provider's servers.
+        is_unset = self.sends_finish_reason and self.fields.get("require_finish_signal", False) is None
+        return self.changed({"require_finish_signal": True} if is_unset else {})
+
+    def without_retries(self) -> Self:
+        return self.changed({"max_retries": 0} if self.fields.get("max_retries") else {})
 
     @property
     def groups(self) -> list[Mapping[str, Any]]:
@@ -77,14 +132,14 @@ class Provider:
             return ["none"]
         return self.profile.get("reasoning_effort_levels")
 
-    @property
+    @cached_property
     def level(self) -> str | None:
         """The level that the settings ask for: "on" if they name none, and None if they are silent."""
-        found = (_level_in(group[switch]) for group in self.groups for switch in _SWITCHES if switch in group)
-        levels = list(filter(None, found))
-        if levels[:1] == ["on"]:  # another setting may say how much
-            return next((level for level in levels if level not in ("on", "none")), "on")
-        return next(iter(levels), None)
+        return level_in(*self.groups)
+
+    @property
+    def thinks(self) -> bool:
+        return (self.level or self.default_level or "none") != "none"
 
     @property
     def default_level(self) -> str | None:
@@ -120,6 +175,10 @@ class Provider:
         lowest = self.lowest_level
         return self.set_level(lowest) if lowest and lowest != self.level and self.levels != ["none"] else {}
 
+    def takes_switches(self, switches: Mapping[str, Any]) -> bool:
+        """Whether these thinking settings of a request are in this provider's own words."""
+        return True
+
     # Output caps
 
     @property
@@ -139,22 +198,84 @@ class Provider:
             return _within(self.bound, cap)
         changes = _within(self.settings, cap) | {field: cap for field in CAP_FIELDS if field in self.fields}
         changes |= {key: group | _within(group, cap) for key, group in self.passed_on.items()}
-        # These classes insist on a finish reason only from their own provider's servers.
-        if self.sends_finish_reason and self.fields.get("require_finish_signal") is None:
-            changes["require_finish_signal"] = True
         return changes
 
-    # Everything else
+    # A request
 
-    def set_sampling(self, sampling: Mapping[str, Any]) -> Changes:
-        """Those of the sampling settings that the model takes. Every chat model takes `stop`."""
+    def takes(self, name: str) -> bool:
+        """Whether a call may have this argument. A class that we do not know gets all but hints."""
+        is_hint = name in OPENAI_HINTS or name in OTHER_HINTS
+        return not is_hint or (name in self.fields and name != "metadata")
+
+    def translate(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """A request's settings under this provider's names and within its limits, less those it refuses."""
         refused = SAMPLING_FIELDS if self.profile.get("temperature") is False else ()
-        taken = {*self.fields, "stop"}.difference(refused)
-        return {key: value for key, value in sampling.items() if key in taken}
+        arguments = {key: value for key, value in settings.items() if self.takes(key) and key not in refused}
+        if missing := next((key for key in _ESSENTIAL if key in settings and key not in arguments), None):
+            raise Unsupported(missing, self.name)
+        if caps := _caps_in(settings):
+            arguments = {key: value for key, value in arguments.items() if key not in caps}
+            name, cap = next(iter(caps.items()))
+            arguments[self.cap_argument(name)] = min(cap, self.profile.get("max_output_tokens") or cap)
+        return arguments
+
+    def cap_argument(self, given: str) -> str:
+        """What this provider calls the output cap."""
+        return next((name for name in (given, *CAP_FIELDS) if name in self.fields), given)
+
+    def with_settings(self, arguments: dict[str, Any]) -> Self:
+        """The view with translated settings applied."""
+        cap = min(_caps_in(arguments).values(), default=None)
+        provider = self.given(arguments)
+        return provider.changed(_budgets_within(provider.settings, cap)) if cap else provider
 
     def allow_tools(self) -> Changes:
         """What has to change before the model takes tools."""
         return {}
+
+    def allow_forced_choice(self) -> Changes:
+        """What has to change before the model can be made to call a tool."""
+        if self.profile.get("tool_choice") is False:
+            raise Unsupported("tool_choice", self.name, "it cannot be made to call a tool")
+        return {}
+
+    def tool_arguments(self, tools: list[Any], choice: ToolChoice, given: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of `bind_tools`, from the request's own."""
+        arguments = {key: value for key, value in given.items() if key != "response_format"}
+        if choice.names and not choice.forced_name:
+            tools = [tool for tool in tools if tool_name(tool) in choice.names]
+        if choice.mode:
+            mode = "any" if choice.mode == "required" else choice.mode
+            arguments["tool_choice"] = choice.forced_name or mode
+        return arguments | {"tools": [self.own_tool(tool) for tool in tools]}
+
+    def own_tool(self, tool: Any) -> Any:
+        """A tool as this provider's `bind_tools` takes it."""
+        return without_marker(tool)
+
+    def structured(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """What the model's own `with_structured_output` binds, without the parser that follows it."""
+        chain = self.model.with_structured_output(**arguments)
+        while isinstance(chain, RunnableSequence):
+            chain = chain.first
+        if not isinstance(chain, RunnableBinding):
+            raise Unsupported("response_format", self.name, "its structured output is not one call")
+        return dict(chain.kwargs)
+
+    def finished(self) -> Any:
+        """The model to call, once the whole request is bound."""
+        return self.runnable()
+
+    def acceptable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        """The same messages, but for what this provider would refuse."""
+        return [_without_markers(message) for message in messages]
+
+    def with_plain_format(self) -> Self:
+        """The view with its `response_format`, which may be a class or a bare schema, in OpenAI's form."""
+        if "response_format" not in self.bound:
+            return self
+        schema = json_schema_of(self.bound["response_format"])
+        return self.changed({"response_format": None if schema is None else as_response_format(schema)})
 
     def check_prompt(self, prompt: Sequence[BaseMessage]) -> None:
         """Raise if the provider would damage this prompt without saying so."""
@@ -167,6 +288,37 @@ def with_effort(reasoning: Mapping[str, Any], level: str) -> dict[str, Any]:
     """A `reasoning` dict at this level, without the keys that would compete with it."""
     kept = {key: value for key, value in reasoning.items() if key not in ("max_tokens", "enabled")}
     return kept | {"effort": level}
+
+
+def level_in(*groups: Mapping[str, Any]) -> str | None:
+    """The level that the first of these settings asks for."""
+    switches = (group[name] for group in groups for name in SWITCHES if group.get(name) is not None)
+    levels = list(filter(None, map(_level_in, switches)))
+    if levels[:1] == ["on"]:  # another setting may say how much
+        return next((level for level in levels if level not in ("on", "none")), "on")
+    return next(iter(levels), None)
+
+
+def without_marker(part: Any) -> Any:
+    """A block or a tool without Claude's `cache_control`."""
+    is_marked = isinstance(part, dict) and "cache_control" in part
+    return {key: value for key, value in part.items() if key != "cache_control"} if is_marked else part
+
+
+def ending_with_user(messages: list[BaseMessage], takes_prefill: bool) -> list[BaseMessage]:
+    """OpenAI answers a lone system prompt, or the assistant's own last message. Claude and Gemini do not."""
+    if messages and all(isinstance(message, SystemMessage) for message in messages):
+        return [*messages[:-1], HumanMessage(messages[-1].content)]
+    if messages and isinstance(messages[-1], AIMessage) and not takes_prefill:
+        return [*messages, HumanMessage("Continue.")]
+    return messages
+
+
+def _without_markers(message: BaseMessage) -> BaseMessage:
+    if isinstance(message.content, str):
+        return message
+    content = [without_marker(block) for block in message.content]
+    return message if content == message.content else message.model_copy(update={"content": content})
 
 
 def _level_in(switch: Any) -> str | None:
@@ -199,8 +351,14 @@ def _caps_in(settings: Mapping[str, Any]) -> dict[str, int]:
 
 def _within(settings: Mapping[str, Any], cap: int) -> Changes:
     """The changes that keep one group of settings within the cap."""
-    changes: Changes = {field: min(own, cap) for field, own in _caps_in(settings).items()}
-    # A thinking budget must be below the cap. One that is not gets half of it, and the reply the rest.
+    return {field: min(own, cap) for field, own in _caps_in(settings).items()} | _budgets_within(
+        settings, cap
+    )
+
+
+def _budgets_within(settings: Mapping[str, Any], cap: int) -> Changes:
+    """A thinking budget must be below the cap. One that is not gets half of it, and the reply the rest."""
+    changes: Changes = {}
     for (switch, key), off in _BUDGETS.items():
         if _number_at(settings, (switch, key)) >= cap:
             changes[switch] = {**settings[switch], key: cap // 2} if cap // 2 >= MIN_BUDGET else off

@@ -1,21 +1,28 @@
 """Ollama, and the models that run in this process."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
 from langchain_core.messages import AIMessage, BaseMessage
 
+from langgraph_metathinker.models.providers.arguments import ToolChoice, Unsupported
 from langgraph_metathinker.models.providers.provider import Changes, Provider
 
 # No version of Ollama has a smaller context by default.
 _SMALLEST_CONTEXT = 2_048
+
+# ChatOllama takes these only as fields, or else in `options`.
+_OPTIONS = ("temperature", "top_p", "top_k", "seed", "stop", "num_predict", "num_ctx", "repeat_penalty")
+_ARGUMENTS = ("options", "format", "response_format", "keep_alive", "logprobs", "top_logprobs", "reasoning")
 
 _REMEDY = "Raise num_ctx on the model or OLLAMA_CONTEXT_LENGTH on the server, or shorten the conversation."
 
 
 class Ollama(Provider):
     """ChatOllama. Bound `options` replace all of the model's own, so a change has to go there too."""
+
+    always_calls_in_parallel = True
 
     @property
     def _is_gpt_oss(self) -> bool:
@@ -41,9 +48,34 @@ class Ollama(Provider):
     def set_cap(self, cap: int) -> Changes:
         return super().set_cap(cap) | self._in_options({"num_predict": cap})
 
-    def set_sampling(self, sampling: Mapping[str, Any]) -> Changes:
-        changes = super().set_sampling(sampling)
-        return changes | self._in_options(changes)
+    def takes_switches(self, switches: Mapping[str, Any]) -> bool:
+        return set(switches) == {"reasoning"} and not isinstance(switches["reasoning"], dict)
+
+    def takes(self, name: str) -> bool:
+        return name in _OPTIONS or name in _ARGUMENTS
+
+    def with_settings(self, arguments: dict[str, Any]) -> Self:
+        options = {key: value for key, value in arguments.items() if key in _OPTIONS}
+        provider = self.given({key: value for key, value in arguments.items() if key not in options})
+        changed = provider.changed(options | provider._in_options(options))
+        return type(self)(
+            changed.model, {key: value for key, value in changed.bound.items() if key not in options}
+        )
+
+    def tool_arguments(self, tools: list[Any], choice: ToolChoice, given: dict[str, Any]) -> dict[str, Any]:
+        # ChatOllama ignores a forced choice, and `create_agent` counts on that. OpenAI's clients do not.
+        written = given.get("tool_choice")
+        if choice.mode == "required" and (written == "required" or isinstance(written, dict)):
+            raise Unsupported("tool_choice", self.name, "Ollama cannot force a call")
+        return super().tool_arguments([] if choice.mode == "none" else tools, choice, given)
+
+    def own_tool(self, tool: Any) -> Any:
+        if isinstance(tool, dict) and tool.get("type") not in (None, "function", "object"):
+            raise Unsupported("tools", self.name, f"it has no {tool['type']!r}")
+        return super().own_tool(tool)
+
+    def finished(self) -> Any:
+        return self.with_plain_format().runnable()
 
     def check_prompt(self, prompt: Sequence[BaseMessage]) -> None:
         context = self.bound.get("options", self.fields).get("num_ctx")
@@ -70,8 +102,16 @@ class Local(Provider):
     @property
     def has_default_cap(self) -> bool:
         # The default leaves no room to think. For a model that does not think, it bounds a slow reply.
-        thinks = (self.level or self.default_level or "none") != "none"
-        return thinks and "max_tokens" not in self.model.model_fields_set
+        return self.thinks and "max_tokens" not in self.model.model_fields_set
+
+    def takes_switches(self, switches: Mapping[str, Any]) -> bool:
+        return set(switches) == {"reasoning_effort"}
+
+    def takes(self, name: str) -> bool:
+        return name in ("temperature", "stop", "reasoning_effort", "response_format")
+
+    def finished(self) -> Any:
+        return self.with_plain_format().runnable()
 
 
 def check_nothing_dropped(prompt: Sequence[BaseMessage], reply: AIMessage) -> None:

@@ -1,0 +1,93 @@
+"""Read the arguments of a call, which each provider and client spells in its own way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
+from pydantic import BaseModel
+
+
+class Unsupported(ValueError):
+    """The model cannot honour a part of the request. `parameter` is that part's name in OpenAI's API."""
+
+    def __init__(self, parameter: str, model: str = "", reason: str = "") -> None:
+        super().__init__(f"{model or 'The model'} cannot honour `{parameter}`{reason and ': '}{reason}.")
+        self.parameter = parameter
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    """A `tool_choice`. If there are `names`, the model may call only those tools."""
+
+    mode: Literal["auto", "none", "required"] | None = None
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, given: Any) -> "ToolChoice":
+        if not given:
+            return cls()
+        if given in (True, "any", "required"):
+            return cls("required")
+        if given in ("auto", "none"):
+            return cls(given)
+        if not isinstance(given, Mapping):
+            return cls("required", (given,) if isinstance(given, str) else tuple(given))
+        inner = given.get("allowed_tools") or given.get("function_calling_config") or given
+        if "mode" in inner:
+            names = inner.get("allowed_function_names") or map(tool_name, inner.get("tools", ()))
+            return cls("required" if (mode := inner["mode"].lower()) == "any" else mode, tuple(names))
+        return cls.read(tool_name(given))
+
+    @property
+    def forced_name(self) -> str | None:
+        """The tool that must be called, if there is just one."""
+        return self.names[0] if self.mode == "required" and len(self.names) == 1 else None
+
+
+def tool_name(tool: Any) -> str:
+    """A tool's name, or the type of one that the provider runs itself."""
+    if isinstance(tool, BaseTool):
+        return tool.name
+    described = tool if isinstance(tool, Mapping) else convert_to_openai_tool(tool)
+    inner = described.get("function") or described.get("custom") or described
+    return str(inner.get("name") or inner.get("title") or inner.get("type"))
+
+
+def is_function(tool: Any) -> bool:
+    """Whether a tool is a function in OpenAI's form."""
+    return isinstance(tool, Mapping) and tool.get("type") == "function"
+
+
+def in_chat_form(tool: Any) -> Any:
+    """The Responses API's flat functions, nested as every LangChain model reads them."""
+    if not is_function(tool) or "function" in tool:
+        return tool
+    function = {key: tool[key] for key in ("name", "description", "parameters", "strict") if key in tool}
+    return {key: value for key, value in tool.items() if key not in function} | {"function": function}
+
+
+def json_schema_of(response_format: Any) -> dict[str, Any] | None:
+    """The schema that a `response_format` names. It is empty for any JSON object, and None for text."""
+    if isinstance(response_format, type) and issubclass(response_format, BaseModel):
+        return _schema_of_class(response_format)
+    if not isinstance(response_format, Mapping):
+        return None if response_format is None else convert_to_json_schema(response_format)
+    if response_format.get("type") in ("text", "json_object"):
+        return None if response_format["type"] == "text" else {}
+    if response_format.get("type") == "json_schema":
+        return dict(response_format.get("json_schema", response_format).get("schema") or {})
+    return dict(response_format["schema"] if "name" in response_format else response_format)
+
+
+def as_response_format(schema: dict[str, Any]) -> dict[str, Any]:
+    """The inverse of `json_schema_of`."""
+    named = {"name": schema.get("title", "response"), "schema": schema}
+    return {"type": "json_schema", "json_schema": named} if schema else {"type": "json_object"}
+
+
+@lru_cache(maxsize=256)
+def _schema_of_class(model: type[BaseModel]) -> dict[str, Any]:
+    return model.model_json_schema()
