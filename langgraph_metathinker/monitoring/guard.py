@@ -5,7 +5,7 @@ The guard keeps nothing that is not in the log, so every process comes to the sa
 
 import logging
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -29,6 +29,7 @@ FINDINGS: Mapping[Cause, str] = {
     "cost": "audits showed that its policy costs more than the baseline",
 }
 _AUDITS_AT_ONCE = 10_000
+_LATEST = 30
 _ROW_DELAY = 10
 """Seconds by which a score may be ahead of its request's row, which another process writes."""
 
@@ -102,7 +103,7 @@ class Feedback:
             self.losses.append(fmean(self._waiting.pop("control")) - fmean(self._waiting.pop("tuned")))
 
 
-def read_feedback(connection: Connection, histories: defaultdict[str, History]) -> defaultdict[str, Feedback]:
+def read_feedback(connection: Connection, histories: defaultdict[str, History], start: float = 0) -> defaultdict[str, Feedback]:
     conversation = requests.c.config, requests.c.group, requests.c.conversation
     query = (
         select(*conversation, func.avg(scores.c.score), func.min(requests.c.time))
@@ -113,7 +114,7 @@ def read_feedback(connection: Connection, histories: defaultdict[str, History]) 
     )
     feedback = defaultdict[str, Feedback](Feedback)
     for config, group, _, score, began in connection.execute(query):
-        if began >= histories[config].start:
+        if began >= max(start, histories[config].start):
             feedback[config].add(group, score)
     return feedback
 
@@ -122,7 +123,7 @@ class Watch:
     """The evidence against one config."""
 
     def __init__(self, terms: Terms) -> None:
-        self.audits = self.differing = 0
+        self._audits, self._latest = 0, deque[int](maxlen=_LATEST)
         self._max_loss = terms["max_loss"] / 100
         self._dearest = 0.0
         self._detectors: dict[Cause, Detector] = {
@@ -134,11 +135,17 @@ class Watch:
     def cause(self) -> Cause | None:
         return next((cause for cause, detector in self._detectors.items() if detector.is_alarmed), None)
 
+    @property
+    def findings(self) -> dict[str, Any]:
+        """For `status`. A late change barely moves the mean of all audits, so this counts the latest."""
+        latest = {"latest": len(self._latest), "lost": self._latest.count(1)}
+        return {"cause": self.cause, "audits": self._audits, **latest}
+
     def add_audit(self, loss: int, tuned_cost: float | None, baseline_cost: float | None) -> None:
         if self.cause:
             return
-        self.audits += 1
-        self.differing += loss > 0
+        self._audits += 1
+        self._latest.append(loss)
         self._detectors["audits"].observe([loss])
         if tuned_cost is not None and baseline_cost is not None:
             # Costs have no bound, so they are scaled. A rare, large saving is never cut short: a policy that
@@ -173,7 +180,7 @@ class Guard:
         if is_urgent or time.time() > self._feedback_due:
             self._read_feedback(connection, histories)
         reverts = [
-            event("reverted", self._terms[config][0], config, len(history.reverts), **_findings(watch))
+            event("reverted", self._terms[config][0], config, len(history.reverts), **watch.findings)
             for (config, start), watch in self._watches.items()
             if watch.cause and not (history := histories[config]).is_reverted and start == history.start
         ]
@@ -228,7 +235,3 @@ class Guard:
         self._feedback_read = began - _ROW_DELAY
         # However many scores there are, weighing them takes at most a fiftieth of the time.
         self._feedback_due = began + 50 * (time.time() - began)
-
-
-def _findings(watch: Watch) -> dict[str, Any]:
-    return {"cause": watch.cause, "audits": watch.audits, "differing": watch.differing}
