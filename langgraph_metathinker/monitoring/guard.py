@@ -103,7 +103,9 @@ class Feedback:
             self.losses.append(fmean(self._waiting.pop("control")) - fmean(self._waiting.pop("tuned")))
 
 
-def read_feedback(connection: Connection, histories: defaultdict[str, History], start: float = 0) -> defaultdict[str, Feedback]:
+def read_feedback(
+    connection: Connection, histories: defaultdict[str, History], start: float = 0
+) -> defaultdict[str, Feedback]:
     conversation = requests.c.config, requests.c.group, requests.c.conversation
     query = (
         select(*conversation, func.avg(scores.c.score), func.min(requests.c.time))

@@ -190,7 +190,9 @@ def _add_spending(
     for row in audited:
         for each in (status, features[row.feature], days[row.day]):
             if row.cost is not None and each.cost is not None:
-                each.add(cost=row.cost, audit_cost=row.cost, saving=None if each.saving is None else -row.cost)
+                each.add(
+                    cost=row.cost, audit_cost=row.cost, saving=None if each.saving is None else -row.cost
+                )
 
 
 def _correction(traffic: Sequence[Row[Any]], audited: Sequence[Row[Any]], tuned_rows: int) -> float:
@@ -200,7 +202,9 @@ def _correction(traffic: Sequence[Row[Any]], audited: Sequence[Row[Any]], tuned_
     some audits that found it right, so that one runaway reply does not move a whole month's figure.
     """
     total = sum(row.baseline_cost or 0 for row in traffic)
-    estimated, actual = (sum(getattr(row, name) for row in audited) for name in ("estimated_cost", "baseline_cost"))
+    estimated, actual = (
+        sum(getattr(row, name) for row in audited) for name in ("estimated_cost", "baseline_cost")
+    )
     if not total or not estimated:
         return 1
     prior = min(tuned_rows, _MOST_TUNED_ROWS) * total / sum(row.priced for row in traffic)
