@@ -49,6 +49,12 @@ requests = Table(
     Column("cost", Double),
     Column("baseline_cost", Double),  # an estimate in the tuned group
     sql.Index("metathinker_requests_by_feature", "feature", "time"),
+    # It holds all that `status` adds up, in the order of its groups, so a million rows need no sorting.
+    sql.Index(
+        "metathinker_requests_by_day",
+        *("day", "feature", "config", "group", "candidate"),
+        *("time", "cost", "baseline_cost", "has_fault", "is_tool_loop"),
+    ),
 )
 
 texts = Table(

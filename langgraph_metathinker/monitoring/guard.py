@@ -8,7 +8,6 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any, Literal
 
 from sqlalchemy import Connection, func, select
@@ -100,7 +99,8 @@ class Feedback:
         self.scores[group].append(score)
         self._waiting[group].append(score)
         if len(self._waiting) == 2:
-            self.losses.append(fmean(self._waiting.pop("control")) - fmean(self._waiting.pop("tuned")))
+            control, tuned = self._waiting.pop("control"), self._waiting.pop("tuned")
+            self.losses.append(sum(control) / len(control) - sum(tuned) / len(tuned))
 
 
 def read_feedback(
@@ -110,7 +110,7 @@ def read_feedback(
     query = (
         select(*conversation, func.avg(scores.c.score), func.min(requests.c.time))
         .join_from(scores, requests, scores.c.id == requests.c.id)
-        .where(requests.c.group.is_not(None), requests.c.id.in_(select(scores.c.id)))
+        .where(requests.c.group.is_not(None))
         .group_by(*conversation)
         .order_by(func.min(requests.c.time))
     )

@@ -256,7 +256,7 @@ def _add_evidence(feature: FeatureStatus, audited: Sequence[Row[Any]], feedback:
         for group, given in feedback.scores.items()
         if given
     }
-    feature.feedback_loss = _loss(Counter(round(loss, 3) for loss in feedback.losses))
+    feature.feedback_loss = _loss(Counter(round(loss, 2) for loss in feedback.losses))
 
 
 def _add_state(feature: FeatureStatus, terms: Terms, history: History) -> None:
