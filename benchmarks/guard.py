@@ -2,8 +2,8 @@
 
     python -m benchmarks.guard [--runs 200] [--data FOLDER]
 
-Audits are drawn from the recordings with replacement, scored by the audit's rule, and given to the guard's own
-`Watch`. The target is a loss of 1 point.
+Audits are drawn from the recordings with replacement, scored by the audit's rule, and given to the guard's
+own `Watch`. The target is a loss of 1 point.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def audit_losses(tuned: np.ndarray, first: np.ndarray, second: np.ndarray) -> li
 
 
 class Baseline:
-    """A model with several recorded answers to each question. The policy is the same model, with faults added."""
+    """A model with several recorded answers to each question. The policy is that model, plus faults."""
 
     def __init__(self, answers: list[list]) -> None:
         self.answers = codes(answers)
@@ -98,7 +98,7 @@ def delays(baseline: Baseline, points: float, healthy: int, runs: int) -> str:
 
 
 def equal_but_different(rows: list[dict]) -> Callable[[], float]:
-    """Two models of the same accuracy, each run with the allowance from a fresh sample of rows with answers."""
+    """Two models of the same accuracy. Each run takes its allowance from a fresh sample of rows."""
     names = "gemini-2.0-flash", "gpt-4.1-mini"
     right = np.array([[row["responses"][name]["correct"] for name in names] for row in rows])
     given = codes([[row["responses"][name]["text"].partition("\n")[0] for name in names] for row in rows])

@@ -27,13 +27,13 @@ State = Literal["live", "trial", "shadow", "baseline", "reverted", "unknown"]
 TIMED_REQUESTS = 2_000
 """A feature's latency is that of its latest requests, this many."""
 _MOST_FAILED = 0.05
-"""Audits that fail are more often those whose replies differ, so with more than this, the rest prove nothing."""
+"""Audits fail more often where the replies differ, so past this share the rest prove nothing."""
 _MOST_TUNED_ROWS = 50
 
 
 @dataclass
 class Spending:
-    """Dollars are None where no price is known. `cost` includes the audits, and so `saving` is net of them."""
+    """Dollars are None where no price is known. `cost` includes the audits, so `saving` is net of them."""
 
     requests: int = 0
     unpriced: int = 0

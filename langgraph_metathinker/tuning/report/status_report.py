@@ -181,10 +181,10 @@ def _story(feature: FeatureStatus, log: str) -> Iterator[str]:
             "which cost no accuracy when it was tuned."
         )
     if feature.failed_audits:
-        yield f"{feature.failed_audits:,} of {_count(feature.audits, 'audit')} failed: a model or the judge was down."
+        yield f"A fault in a model or the judge ended {_count(feature.failed_audits, 'audit')} with no grade."
     yield from _feedback(feature)
     if feature.is_tool_loop and not feature.feedback_loss:
-        yield "Only feedback on both groups can clear a tool loop: send scores, with `rollout` between 0 and 1."
+        yield "Only feedback can clear a tool loop: send scores, with `rollout` between 0 and 1."
 
 
 def _feedback(feature: FeatureStatus) -> Iterator[str]:
