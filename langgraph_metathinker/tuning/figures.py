@@ -41,3 +41,26 @@ def spending(usage: Mapping[str, Any]) -> str:
     if usage["cost"] is None:
         return f"{usage['input_tokens'] + usage['output_tokens']:,} tokens"
     return dollars(usage["cost"])
+
+
+def count(number: float, noun: str) -> str:
+    """As in "1 row" or "2.5 rows"."""
+    return f"{amount(number)} {noun}{'' if amount(number) == '1' else 's'}"
+
+
+def amount(number: float) -> str:
+    return f"{round(number, 1) + 0:,.1f}".removesuffix(".0")
+
+
+def points(number: float) -> str:
+    """A loss in points, to one place."""
+    return f"{round(number, 1) + 0:.1f}".replace("-", "−")
+
+
+def saving(share: float) -> str:
+    """A saving is never rounded up to the whole."""
+    return f"{share if share >= 1 else min(share, 0.99):.0%}"
+
+
+def seconds(number: float) -> str:
+    return f"{number:.{2 if number < 1 else 1 if number < 100 else 0}f} s"

@@ -188,10 +188,7 @@ class Rounds:
         return f"It costs {times} {what}."
 
     def _too_poor(self, arm: _Standing) -> str:
-        return (
-            f"It loses {100 * arm.loss.value:.0f} points, and surely more than the {round(100 * self._target, 4):g} "
-            "that the target allows."
-        )
+        return f"It loses {100 * arm.loss.value:.0f} points, which is clearly over the target."
 
 
 def _cost(reply: Response, in_dollars: bool) -> float:

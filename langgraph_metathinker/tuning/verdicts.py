@@ -171,10 +171,15 @@ class Assessment:
         """Some rows had no gold answer, so accuracy is agreement with the baseline."""
         return any(each.row.reference for each in self.fit.held_out)
 
+    @property
+    def rivals(self) -> dict[str, Measured]:
+        """The arms with enough rows to be set beside the policy."""
+        return {arm: each for arm, each in self.arms.items() if 2 * each.n >= self.n}
+
     @cached_property
     def mix(self) -> tuple[dict[str, float], float]:
         """The shares of the best random mix of arms at the policy's cost, and its loss in points."""
-        arms = {arm: each for arm, each in self.arms.items() if 2 * each.n >= self.n}
+        arms = self.rivals
         shares = best_mix(
             {arm: (each.cost, -each.loss.value) for arm, each in arms.items()}, self.policy.cost
         )

@@ -10,10 +10,7 @@ from pathlib import Path
 import pytest
 from matplotlib.text import Text
 
-from langgraph_metathinker.tuning.report.page import MOST_POINTS, write_tuning_page
-from langgraph_metathinker.tuning.report.plots import Point, cost_plot
-from langgraph_metathinker.tuning.results import read_run
-from langgraph_metathinker.tuning.summary import summarize
+from langgraph_metathinker.tuning.report.plots import MOST_POINTS, Point, cost_plot
 from tests.tuning.support import STORED, command, write_rows
 
 RUN = STORED / "run-v1.jsonl"
@@ -234,17 +231,12 @@ def judged(result):
     result["grade"] = {"by": "judge", "reason": "It leaves out <the> refund.", "usage": usage}
 
 
-def test_the_page_of_tune_speaks_of_agreement_and_shows_the_judges_reason():
-    results = read_run(run_file("a.jsonl", {"router": SOT, "x:big": COT}, change=judged)).results
-    lines, described = ["Deploy the router.", "It saves 75%."], {"router": "Tries x:small first."}
-    write_tuning_page(Path("a.html"), lines, results, summarize(results), described, "graph = f(a)", "x:big")
-    page = Path("a.html").read_text(encoding="utf-8")
+def test_a_run_with_no_answers_speaks_of_agreement_and_shows_the_judges_reason():
+    page, _ = report(run_file("a.jsonl", {"sot": SOT, "cot": COT}, change=judged))
     text = text_of(page)
-    assert text.startswith("Tuning report Deploy the router. It saves 75%. graph = f(a)")
     assert "accura" not in (text + plots(page)[0]).lower()
     for part in (
         "Agreement with x:big",
-        "router Tries x:small first.",
         "system: Be kind. user: Riddle no0? There is no gold answer. "
         "The reference is the reply of x:big: A full",
         "The judge's verdict: worse than the reference. It leaves out <the> refund.",

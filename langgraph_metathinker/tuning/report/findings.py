@@ -59,12 +59,12 @@ class Section:
     Args:
         rows: A summary for each policy.
         results: The results behind them.
-        against: The policy that the others are compared with. By default cot, or else the most accurate.
+
+    Attributes:
+        against: The policy that the others are compared with: cot, or else the most accurate.
     """
 
-    def __init__(
-        self, rows: Sequence[Summary], results: Sequence[Result], against: str | None = None
-    ) -> None:
+    def __init__(self, rows: Sequence[Summary], results: Sequence[Result]) -> None:
         self.rows, self._results = rows, by_policy(results)
         self.name = "All data sets" if rows[0]["dataset"] == ALL else rows[0]["dataset"]
         self.choices = [row for row in rows if bare_name(row["policy"]) not in (ORACLE, BASELINE, REFERENCE)]
@@ -78,7 +78,7 @@ class Section:
         scored = [row for row in self.choices or rows if 2 * row["n"] >= most]
         self.best = max(scored, key=lambda row: (row["accuracy"], -(self.cost(row) or 0)))
         usual = (row["policy"] for row in scored if bare_name(row["policy"]) == "cot")
-        self.against = against or next(usual, self.best["policy"])
+        self.against = next(usual, self.best["policy"])
 
     def cost(self, row: Summary) -> float | None:
         """The mean for a question, in dollars if every policy has a price, and otherwise in priced tokens."""
@@ -152,14 +152,14 @@ class Section:
         return [headline, *lines]
 
 
-def sections(comparison: Comparison, against: str | None = None) -> list[Section]:
+def sections(comparison: Comparison) -> list[Section]:
     """A section for each data set. The pooled one, if there is one, comes first."""
     rows, results = defaultdict(list), defaultdict(list)
     for row in comparison.summaries:
         rows[row["dataset"]].append(row)
     for result in comparison.results:
         results[result["dataset"]].append(result)
-    return [Section(own, results.get(name) or comparison.results, against) for name, own in rows.items()]
+    return [Section(own, results.get(name) or comparison.results) for name, own in rows.items()]
 
 
 def cost_ratio(ratio: float | None) -> str:

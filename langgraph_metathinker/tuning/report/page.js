@@ -1,6 +1,7 @@
-const [wrong, right, dataset, search, count] = ["filter", "right", "dataset", "search", "count"].map((id) =>
-  document.getElementById(id),
-);
+// Each option's value is a CSS selector that a question must match.
+const finder = document.getElementById("finder");
+const search = document.getElementById("search");
+const selects = [...finder.querySelectorAll("select")];
 const questions = [...document.querySelectorAll(".question")];
 let texts; // read at the first search, as a page may have thousands of questions
 
@@ -13,23 +14,18 @@ function showMatches() {
   }
   questions.forEach((question, index) => {
     question.hidden = !(
-      question.matches(wrong.value) &&
-      question.matches(right.value) &&
-      (!dataset.value || question.querySelector("[data-set]").dataset.set === dataset.value) &&
-      words.every((word) => texts[index].includes(word))
+      selects.every((select) => question.matches(select.value)) && words.every((word) => texts[index].includes(word))
     );
   });
-  count.value = `${questions.filter((question) => !question.hidden).length} shown`;
+  document.getElementById("count").value = `${questions.filter((question) => !question.hidden).length} shown`;
 }
 
-for (const select of [wrong, right, dataset]) select.addEventListener("change", showMatches);
-search.addEventListener("input", showMatches);
-document.getElementById("finder").addEventListener("submit", (event) => event.preventDefault());
-for (const link of document.querySelectorAll("a[data-wrong]")) {
+finder.addEventListener("input", showMatches);
+finder.addEventListener("submit", (event) => event.preventDefault());
+// A link names an option for some of the selects, by their ids.
+for (const link of document.querySelectorAll("a.find")) {
   link.addEventListener("click", () => {
-    wrong.value = `.failed-${link.dataset.wrong}`;
-    right.value = `.passed-${link.dataset.right}`;
-    dataset.value = link.dataset.set;
+    for (const select of selects) select.value = link.dataset[select.id] || "*";
     search.value = "";
     showMatches();
   });

@@ -1,12 +1,15 @@
-"""Plots of accuracy against cost, and against confidence. Points are labelled where they stand."""
+"""Plots of accuracy against cost and confidence, and of figures by day."""
 
 import base64
 import io
+import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,9 @@ from matplotlib.transforms import Bbox
 
 from langgraph_metathinker.tuning.statistics import Bin
 
+MOST_POINTS = 8
+"""A plot with more labelled points cannot be read at a glance."""
+_PROVIDER = re.compile(r"(?:^|(?<=\())[a-z_]+:(?!low|medium|high)")
 _STYLE: Any = {
     "text.parse_math": False,  # a name may have a $ in it
     "font.size": 11,
@@ -30,6 +36,7 @@ _STYLE: Any = {
     "svg.hashsalt": "metathinker",  # the same figures give the same file
 }
 _ACCENT, _PLAIN, _FAINT = "#0b62a4", "#333333", "#999999"
+_LINES = (_ACCENT, "#c2571a", "#2e8b57", "#8a4fb0", "#b3261e", "#6b6b6b")
 _LABEL_WIDTH = 24
 _DIRECTIONS = ((1, 0), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1), (0, 1), (0, -1))
 _PLACES = [(distance, direction) for distance in (7, 16, 28, 44, 64, 90, 120) for direction in _DIRECTIONS]
@@ -111,12 +118,12 @@ def cost_plot(
     else:
         axes.set_xlim(0, 1.2 * max(every_cost) or 1)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(lambda cost, _: f"{'$' * dollars}{cost:,.8f}".rstrip("0").rstrip("."))
+    axes.xaxis.set_major_formatter(lambda cost, _: _tick(cost, dollars))
     low, high = axes.get_ylim()
     axes.set_yticks([tick for tick in axes.get_yticks() if max(low, 0) <= tick <= min(high, 100)])
     # Matplotlib's own wrapping would read the text between two $ as mathematics.
-    axes.set_title(textwrap.fill(title, 70 if wide else 42), loc="left", fontsize=12)
-    axes.set(xlabel=x_label, ylabel=textwrap.fill(y_label, 40))
+    axes.set_title(_fill(title, 70 if wide else 42), loc="left", fontsize=12)
+    axes.set(xlabel=x_label, ylabel=_fill(y_label, 40))
     _label_points(figure, axes, points)
     return figure
 
@@ -131,9 +138,41 @@ def reliability_plot(bins: Sequence[Bin], title: str) -> Figure:
     lows, highs = [100 * each.accuracy.low for each in bins], [100 * each.accuracy.high for each in bins]
     axes.vlines(said, lows, highs, _ACCENT, alpha=0.3)
     axes.plot(said, [100 * each.accuracy.value for each in bins], "o", color=_ACCENT)
-    axes.set_title(textwrap.fill(title, 42), loc="left", fontsize=12)
+    axes.set_title(_fill(title, 42), loc="left", fontsize=12)
     axes.set(xlabel="Confidence %", ylabel="Right, %")
     return figure
+
+
+@_styled()
+def day_plot(
+    series: Mapping[str, Sequence[tuple[date, float]]], *, title: str, y_label: str, dollars: bool = False
+) -> Figure:
+    """A line for each label. It reads best with up to six."""
+    figure = Figure(figsize=(5.2, 3.6), layout="constrained")
+    axes = figure.subplots()
+    lines = [
+        axes.plot([day.toordinal() for day, _ in own], [value for _, value in own], "o-", color=colour, ms=3)[
+            0
+        ]
+        for own, colour in zip(series.values(), cycle(_LINES))
+    ]
+    days = [day.toordinal() for own in series.values() for day, _ in own]
+    axes.set_xlim(min(days) - 0.5, max(days) + 0.5)
+    axes.set_xticks(range(min(days), max(days) + 1, (max(days) - min(days)) // 5 + 1))
+    axes.xaxis.set_major_formatter(lambda day, _: f"{date.fromordinal(int(day)):%b %d}")
+    axes.axhline(0, color=_FAINT, linewidth=0.8)
+    axes.yaxis.set_major_formatter(lambda value, _: _tick(value, dollars))
+    axes.set_title(_fill(title, 42), loc="left", fontsize=12)
+    axes.set(ylabel=y_label)
+    if list(series) != [y_label]:
+        figure.legend(lines, map(_wrapped, series), loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def short_names(names: Sequence[str]) -> dict[str, str]:
+    """Each name without its model's provider, if they then still differ."""
+    short = {name: _PROVIDER.sub("", name) for name in names}
+    return short if len(set(short.values())) == len(short) else {name: name for name in names}
 
 
 @_styled()
@@ -149,6 +188,17 @@ def save(figure: Figure, path: Path) -> None:
     """Write the plot in the format that the suffix names."""
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, format=path.suffix.removeprefix(".") or "png", dpi=160)
+
+
+def _fill(text: str, width: int) -> str:
+    """Wrap a text. SVG is XML, which refuses control characters."""
+    return textwrap.fill(
+        "".join(each if each.isprintable() or each == "\xa0" else " " for each in text), width
+    )
+
+
+def _tick(value: float, dollars: bool) -> str:
+    return f"{'$' * dollars}{value:,.8f}".rstrip("0").rstrip(".")
 
 
 def _colour(point: Point) -> str:
@@ -170,7 +220,7 @@ def _wrapped(label: str) -> str:
     """A long name keeps both ends, as names of models often differ only at the end."""
     if len(label) > 2.5 * _LABEL_WIDTH:
         label = f"{label[:_LABEL_WIDTH]}…{label[-_LABEL_WIDTH - 6 :]}"
-    return textwrap.fill(label, _LABEL_WIDTH)
+    return _fill(label, _LABEL_WIDTH)
 
 
 def _label_points(figure: Figure, axes: Axes, points: Sequence[Point]) -> None:
