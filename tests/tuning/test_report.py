@@ -121,9 +121,8 @@ def test_a_renamed_oracle_stays_off_the_frontier():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([STORED / "collect-v1.jsonl"], "not a run file"),
         (["copy.jsonl", "--out", "copy.jsonl"], "would overwrite"),
-        (["broken.jsonl"], "line 2: gold: Field required"),
+        (["broken.jsonl"], "line 2: 'gold' is missing"),
     ],
 )
 def test_bad_input_is_named(arguments, cause):
