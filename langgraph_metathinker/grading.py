@@ -15,7 +15,9 @@ from langgraph_metathinker.answers import find_marked, read_fields, same_answer,
 from langgraph_metathinker.budget import NO_USAGE, Budget, Usage
 from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.jobs import Routine
+from langgraph_metathinker.models.binding import bind_request
 from langgraph_metathinker.models.caller import Call, Caller
+from langgraph_metathinker.models.faults import is_outage
 from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.request import Request
 
@@ -297,7 +299,7 @@ def _ask_judge(caller: Caller, prompts: list[list[BaseMessage]]) -> Routine[list
 
     def with_schema(model: Any) -> Any:
         try:
-            return model.bind(response_format=_JUDGE_FORMAT)
+            return bind_request(model, Request((), settings={"response_format": _JUDGE_FORMAT}))
         except (ValueError, NotImplementedError):
             return model
 
@@ -305,7 +307,7 @@ def _ask_judge(caller: Caller, prompts: list[list[BaseMessage]]) -> Routine[list
         [Call("evaluate", prompt, MAX_JUDGE_TOKENS, bind=with_schema) for prompt in prompts]
     )
     # Some servers refuse a schema. The prompt asks for the same object, so it is sent again without one.
-    if caller.fault and getattr(caller.fault, "status_code", 400) == 400:
+    if caller.fault and not is_outage(caller.fault):
         caller.fault = caller.stopped = None
         replies = yield from caller.ask_all(
             [Call("evaluate", prompt, MAX_JUDGE_TOKENS) for prompt in prompts]

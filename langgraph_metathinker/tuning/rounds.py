@@ -112,9 +112,10 @@ class Rounds:
         """
         if any(self._asked.values()):
             self._decide(rows)
-        going = [arm for arm in self.survivors if arm != self.baseline] or [self.baseline] * (
-            not self.dropped
-        )
+        # An arm that met only faults waits for the next run, and if that is the baseline, they all do.
+        silent = {arm for arm, (_, standing) in self._standings.items() if not standing.costs}
+        others = [arm for arm in self._asked if arm != self.baseline]
+        going = [arm for arm in others or [self.baseline] if arm not in self.dropped and arm not in silent]
         wanted = {arm: self._next_size(self._asked[arm]) for arm in going if self._asked[arm] < self.total}
         if wanted and max(wanted.values()) > self._asked[self.baseline]:
             wanted[self.baseline] = max(wanted.values())
