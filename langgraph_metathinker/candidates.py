@@ -19,11 +19,15 @@ class Price(Record):
         input: The price of input tokens.
         output: The price of output tokens, hidden reasoning included.
         cached_input: The price of input that is read from the provider's prompt cache. By default, `input`.
+        cache_write: The price of input that is written to that cache. By default, `input`.
+        cache_write_1h: The price of a write that lasts an hour, as Claude offers. By default, `cache_write`.
     """
 
     input: float = Field(ge=0, allow_inf_nan=False)
     output: float = Field(ge=0, allow_inf_nan=False)
     cached_input: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    cache_write: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    cache_write_1h: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,8 +35,8 @@ class Candidate:
     """A model that may answer, and how it should think.
 
     Args:
-        model: A LangChain chat model, or a name such as `"openai:gpt-5.4-mini"` or
-            `"openai:gpt-5.4-mini@low"`.
+        model: A LangChain chat model, or a name such as `"openai:gpt-6-luna"` or
+            `"openai:gpt-6-luna@low"`.
         name: What results, routers and `options={"candidate": ...}` call it. By default the text given as
             `model`, or a model object's own model name, followed by `@level` if there is a level.
         style: The style that it always uses, as a name or a `Style`. By default the selector chooses.
@@ -42,7 +46,8 @@ class Candidate:
         timeout: Seconds that one call may take before the next candidate is asked. By default 120, or half
             of the turn's time left if that is less. The last candidate has none by default.
         base_url: The server of a model that is given by name, in place of the provider's own.
-        api_key_env: The environment variable that holds the key for that model.
+        api_key_env: The environment variable that holds the key for that model. Without it, the
+            provider's usual key is sent only to the provider's own servers.
 
     Example:
         Candidate(my_model, name="big", reasoning_effort="high", price=Price(input=2, output=8))
@@ -63,9 +68,15 @@ class Candidate:
     def __post_init__(self) -> None:
         if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
             raise ValueError(f"A candidate's timeout must be seconds above 0, not {self.timeout!r:.80}.")
-        for field, value in {"name": self.name or None, "reasoning_effort": self.reasoning_effort}.items():
+        for field in ("name", "reasoning_effort", "base_url", "api_key_env"):
+            value = self.name or None if field == "name" else getattr(self, field)
             if value is not None and not (isinstance(value, str) and value.strip()):
                 raise ValueError(f"A candidate's {field} must be text that is not blank, not {value!r:.80}.")
+        # Neither value is shown, as it may hold a key.
+        if self.base_url and not self.base_url.startswith(("http://", "https://")):
+            raise ValueError("A candidate's base_url must start with http:// or https://.")
+        if self.api_key_env and not self.api_key_env.isidentifier():
+            raise ValueError("A candidate's api_key_env must be the name of a variable, not the key itself.")
         if not isinstance(self.style, str | Style | None):
             raise ValueError(f"A candidate's style must be a name or a Style, not {self.style!r:.80}.")
         if not isinstance(self.price, Price | None):

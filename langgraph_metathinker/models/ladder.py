@@ -1,19 +1,27 @@
 """Load the first argument of `create_metathinker`: one model, or a list of candidates."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, cast
+
+from langchain_core.language_models import BaseChatModel
 
 from langgraph_metathinker.candidates import LEVELS, Candidate
 from langgraph_metathinker.models.loading import ChatModel, load_as_named
 from langgraph_metathinker.models.prices import dollars, is_priced, require_prices
+from langgraph_metathinker.models.providers import provider_of, providers_of
 from langgraph_metathinker.models.thinking import at_lowest_level, with_level
 from langgraph_metathinker.models.wrappers import innermost, model_name, own_name, resolved
 
 # Words that follow an @ in real model names, as on Vertex AI.
 _VERSION_WORDS = ("default", "latest", "stable")
+
+# Below this many billion parameters, a model's stated confidence is no evidence.
+_MIN_BILLIONS = 4
+_SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])(?:(?P<billions>\d+(?:\.\d+)?)b|\d{3}m)(?![a-z\d])")
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,14 @@ def load_model(model: str | ChatModel) -> ChatModel:
         ImportError: A package is missing. The one-line message names the remedy.
         ValueError: The name, its level, a key or the model's files are wrong. Likewise.
     """
-    return cast(ChatModel, load_ladder(model).rungs[0].model)
+    return model if isinstance(model, BaseChatModel) else cast(ChatModel, load_ladder(model).rungs[0].model)
+
+
+def states_useful_confidence(candidate: Candidate) -> bool:
+    """False for a model under 4B parameters, and for a self-hosted one whose name gives no size."""
+    if size := _SIZE_IN_NAME.search(model_name(candidate.model).lower()):
+        return float(size["billions"] or 0) >= _MIN_BILLIONS
+    return not providers_of(candidate.model)[0].is_self_hosted
 
 
 def as_rung(model: Candidate | ChatModel) -> Candidate:
@@ -90,16 +105,23 @@ def split_level(text: str) -> tuple[str, str | None]:
     return (name, level.lower()) if name and level.lower() in LEVELS else (text.strip(), None)
 
 
-def _load(candidate: Candidate, load_named: Callable[[str], ChatModel]) -> Candidate:
+def _load(candidate: Candidate, load_named: Callable[..., ChatModel]) -> Candidate:
     level = candidate.reasoning_effort
     if isinstance(candidate.model, str):
         name = candidate.model.strip()
-        model, named_level = _load_with_level(name, load_named)
+        connection = {"base_url": candidate.base_url, "api_key_env": candidate.api_key_env}
+        model, named_level = _load_with_level(name, partial(load_named, **connection))
         if level and named_level and level != named_level:
             raise ValueError(f"{name!r} names one thinking level and reasoning_effort={level!r} another.")
     else:
         model, named_level = load_as_named(candidate.model), None
         name = model_name(model)
+        if candidate.base_url and not (providers_of(model)[0].url or "").startswith(
+            candidate.base_url.rstrip("/")
+        ):
+            raise ValueError(f"base_url is for a model that is given by name: set it on {name} itself.")
+    if isinstance(model, BaseChatModel):  # this saves a copy on each call
+        model = provider_of(model, {}).prepared().model
     if level and not named_level:
         name = f"{name}@{level}"
     if level := level or named_level:

@@ -2,6 +2,7 @@
 
 import os
 from typing import Any, TypeAlias
+from urllib.parse import urlsplit
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage
@@ -15,6 +16,8 @@ KEY_VARIABLES = {
     "google_genai": ["GOOGLE_API_KEY", "GEMINI_API_KEY"],
 }
 
+_OWN_DOMAINS = {"openai": ".openai.com", "anthropic": ".anthropic.com", "google_genai": ".googleapis.com"}
+
 # Any of these means that the user signs in another way, which the provider's package judges.
 _OTHER_SIGN_INS = ["LANGSMITH_GATEWAY", "GOOGLE_GENAI_USE_VERTEXAI"]
 
@@ -25,12 +28,12 @@ DEFAULT_LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 # Each provider's small model, in order of preference.
 _HOSTED_DEFAULTS = {
-    "openai": "gpt-5.4-mini",
-    "anthropic": "claude-haiku-4-5",
+    "openai": "gpt-6-luna",
+    "anthropic": "claude-haiku-5-5",
     "google_genai": "gemini-flash-lite-latest",
 }
 
-_HOW_TO_NAME = 'use "provider:name", as in "openai:gpt-5.4-mini", or "local:<hub id or folder>"'
+_HOW_TO_NAME = 'use "provider:name", as in "openai:gpt-6-luna", or "local:<hub id or folder>"'
 
 
 def default_model_name() -> str:
@@ -43,7 +46,9 @@ def default_model_name() -> str:
     return DEFAULT_LOCAL_MODEL
 
 
-def load_as_named(model: str | Runnable[Any, Any]) -> ChatModel:
+def load_as_named(
+    model: str | Runnable[Any, Any], base_url: str | None = None, api_key_env: str | None = None
+) -> ChatModel:
     """The chat model for `"provider:name"` or `"local:<hub id or folder>"`. Any @ is part of the name."""
     if isinstance(model, Runnable):
         return model
@@ -53,26 +58,45 @@ def load_as_named(model: str | Runnable[Any, Any]) -> ChatModel:
     if not provider or not name:
         raise ValueError(f"{model!r} does not name a model: {_HOW_TO_NAME}.")
     if provider == "local":
+        if base_url or api_key_env:
+            raise ValueError(f"{model!r} runs in this process, so it takes no base_url or api_key_env.")
         return LocalChatModel(model=name)
-    return load_hosted(provider, name)
+    return _load_hosted(provider, name, _connection(provider, name, base_url, api_key_env))
 
 
 def has_key(provider: str) -> bool:
     return any(map(os.getenv, KEY_VARIABLES[provider]))
 
 
-def load_hosted(provider: str, name: str) -> BaseChatModel:
-    from langchain.chat_models import init_chat_model
-
+def _connection(provider: str, name: str, base_url: str | None, api_key_env: str | None) -> dict[str, Any]:
+    """The address and the key to give a provider's class, where it should not find its own."""
     settings: dict[str, Any] = {}
+    if base_url:
+        settings["azure_endpoint" if provider == "azure_openai" else "base_url"] = base_url
+    if api_key_env:
+        if not (key := os.getenv(api_key_env, "").strip()):
+            raise ValueError(f'"{provider}:{name}" needs a key: set {api_key_env}.')
+        if provider == "ollama":
+            return settings | {"client_kwargs": {"headers": {"Authorization": f"Bearer {key}"}}}
+        return settings | {"api_key": key}
+    if provider not in KEY_VARIABLES:
+        return settings
+    # The clients insist on a key, and would send the provider's own to any server.
+    if base_url and not (urlsplit(base_url).hostname or "").endswith(_OWN_DOMAINS[provider]):
+        return settings | {"api_key": "unused"}
     if provider == "openai" and (os.getenv("OPENAI_BASE_URL") or os.getenv("OPENAI_API_BASE")):
-        # The client insists on a key, and asks another server for a stream's usage only when told to.
-        settings = {"api_key": os.getenv("OPENAI_API_KEY") or "unused", "stream_usage": True}
-    elif provider in KEY_VARIABLES and not has_key(provider) and not any(map(os.getenv, _OTHER_SIGN_INS)):
+        return settings | {"api_key": os.getenv("OPENAI_API_KEY") or "unused"}
+    if not has_key(provider) and not any(map(os.getenv, _OTHER_SIGN_INS)):
         # Some packages would notice only at the first call.
         raise ValueError(
             f'"{provider}:{name}" needs a key: set {KEY_VARIABLES[provider][0]}, or name a "local:" model.'
         )
+    return settings
+
+
+def _load_hosted(provider: str, name: str, settings: dict[str, Any]) -> BaseChatModel:
+    from langchain.chat_models import init_chat_model
+
     try:
         model: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
     except ImportError:

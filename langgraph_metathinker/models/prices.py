@@ -1,92 +1,163 @@
 """Turn token counts into dollars, with the user's price or the one that `genai-prices` lists."""
 
+import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache, lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
 from langgraph_metathinker.budget import COST_DIGITS
 from langgraph_metathinker.candidates import Candidate, Price
 from langgraph_metathinker.jobs import Routine, function_job
-from langgraph_metathinker.models.providers import providers_of
-from langgraph_metathinker.models.wrappers import innermost, own_name
+from langgraph_metathinker.models.providers import Provider, providers_of
 
-# These run on the user's own machine, where a hosted model of the same name says nothing of the cost.
-_SELF_HOSTED = ("langchain_ollama", "langgraph_metathinker")
+# Only their makers sell these, so on any other server they are behind a proxy and keep their list price.
+_CLOSED = re.compile(
+    r"(ft:)?(gpt-\d|o\d|chatgpt|claude|gemini|grok-[3-9]|deepseek-(chat|reasoner)$|mistral-medium|.*stral.*-latest$)"
+)
+
+# The last of the list's tiers that a prompt passes sets the price of the whole call.
+_Tiers = tuple[tuple[int, Price], ...]
+
+# OpenAI, Anthropic and Vertex AI each add a tenth to keep a call in one region, for their newer models.
+_REGIONAL_RATE = 1.1
+_COSTS_MORE_IN_A_REGION = re.compile(r"gpt-(5\.[4-9]|[6-9])|claude-[a-z]+-(4-[5-9]|[5-9])")
+
+# Google's rates are the same for all models, and the list has them for only a few.
+_GEMINI_TIER_RATES = {"flex": 0.5, "priority": 1.8}
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """What a call is billed for. The names are those of `genai_prices.Usage`."""
+    """What a call is billed for. Cache reads and writes are part of `input_tokens`."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cache_write_1h_tokens: int = 0
+    """Those of the writes that last an hour."""
+
+    def cost_at(self, price: Price) -> float:
+        read = price.input if price.cached_input is None else price.cached_input
+        write = price.input if price.cache_write is None else price.cache_write
+        write_1h = write if price.cache_write_1h is None else price.cache_write_1h
+        total = (
+            (self.input_tokens - self.cache_read_tokens - self.cache_write_tokens) * price.input
+            + self.cache_read_tokens * read
+            + (self.cache_write_tokens - self.cache_write_1h_tokens) * write
+            + self.cache_write_1h_tokens * write_1h
+            + self.output_tokens * price.output
+        )
+        return round(total / 1_000_000, COST_DIGITS)
 
 
-def cost_of(rung: Candidate, model: Any, tokens: Tokens, reply_metadata: Mapping[str, Any]) -> float | None:
-    """The cost of a request that `model` answered: the rung's own model or one of its fallbacks.
+class _Terms(NamedTuple):
+    """All that decides a list price, apart from the model."""
 
-    The user's price is for the rung's own model, and for any fallback that is not listed.
+    seller: str
+    """A word that the list knows a provider by, such as "openai" or "google". It holds if there is no URL."""
+    url: str | None = None
+    tier: str | None = None
+    speed: str | None = None
+    is_regional: bool = False
+
+
+def dollars(model: Candidate | str, **tokens: int) -> float | None:
+    """What these `Tokens` cost, or None if the price is unknown.
+
+    Args:
+        model: A loaded candidate, which costs as much as the dearest of its fallbacks. Or a name, as in
+            `"gpt-4.1"` or `"groq:llama-3.3-70b-versatile"`, which is looked up and not loaded.
+        **tokens: The fields of `Tokens`.
     """
-    models = innermost(rung.model)
-    is_fallback = len(models) > 1 and own_name(model) != own_name(models[0])
-    if rung.price and not is_fallback:
-        return _at_price(rung.price, tokens)
-    # Behind an alias, a deployment's name or a chain, only the reply tells which model answered.
-    if listed := _listing(model, own_name(model)) or _listing(model, reply_metadata.get("model_name")):
-        return _at_list_price(listed, tokens, reply_metadata.get("service_tier"))
-    return _at_price(rung.price, tokens) if rung.price else None
-
-
-def dollars(rung: Candidate, **tokens: int) -> float | None:
-    """The most that these tokens can cost on a rung, whichever of its fallbacks answers."""
-    costs = [
-        cost_of(rung, model, Tokens(**tokens), {"service_tier": vars(model).get("service_tier")})
-        for model in innermost(rung.model)
-    ]
+    counts = Tokens(**tokens)
+    if isinstance(model, str):
+        price = list_price(model, counts.input_tokens)
+        return counts.cost_at(price) if price else None
+    costs = [cost_of(model, provider, counts, {}) for provider in providers_of(model.model)]
     return None if None in costs else max(cost or 0.0 for cost in costs)
 
 
-def quote(rung: Candidate, prompt: Sequence[BaseMessage], input_tokens: int) -> tuple[float, float]:
+def list_price(name: str, input_tokens: int = 0) -> Price | None:
+    """The price of a model that is named as `provider:name`, or by its name alone."""
+    seller, _, bare_name = name.partition(":")
+    if seller in ("ollama", "local"):
+        return None
+    own_name = _listed(_Terms(""), name, input_tokens) if seller == "ft" or not bare_name else None
+    return own_name or _listed(_Terms(seller), bare_name, input_tokens)
+
+
+def cost_of(
+    candidate: Candidate, provider: Provider, tokens: Tokens, reply_metadata: Mapping[str, Any]
+) -> float | None:
+    """The cost of a request to `provider`, which is the candidate's own model or one of its fallbacks.
+
+    The user's price is for the candidate's own model, and for any fallback that is not listed.
+    """
+    price = candidate.price
+    if not price or provider.name != providers_of(candidate.model)[0].name:
+        price = _list_price_of(provider, tokens.input_tokens, reply_metadata) or price
+    return tokens.cost_at(price) if price else None
+
+
+def cost_by_name(tokens: Tokens, reply_metadata: Mapping[str, Any]) -> float | None:
+    """The cost of a reply from a model that we know only by what the reply says."""
+    seller = reply_metadata.get("model_provider") or ""
+    if seller in ("ollama", "local"):
+        return None
+    # Any server may be behind OpenAI's client.
+    terms = _Terms(seller, "unknown" if seller == "openai" else None, *_rate_of({}, reply_metadata))
+    price = _listed(terms, reply_metadata.get("model_name"), tokens.input_tokens)
+    return tokens.cost_at(price) if price else None
+
+
+def quote(candidate: Candidate, prompt: Sequence[BaseMessage], input_tokens: int) -> tuple[float, float]:
     """The most that a prompt can cost, and the most that each token of the reply can.
 
     Raises:
-        ValueError: The rung has no price.
+        ValueError: The candidate has no price.
     """
-    require_prices([rung])
-    # Writing to a prompt cache costs more than plain input.
+    require_prices([candidate])
+    # Writing to a prompt cache costs more than plain input. Claude does it if asked, and GPT by itself.
+    providers = providers_of(candidate.model)
     blocks = (block for message in prompt if isinstance(message.content, list) for block in message.content)
-    settings = (group for provider in providers_of(rung.model) for group in provider.groups)
-    is_cached = any(isinstance(each, dict) and each.get("cache_control") for each in chain(blocks, settings))
-    written = input_tokens if is_cached else 0
-    tokens = {"input_tokens": input_tokens, "cache_write_tokens": written, "cache_write_1h_tokens": written}
-    for_input = dollars(rung, **tokens) or 0.0
-    return for_input, ((dollars(rung, **tokens, output_tokens=1_000_000) or 0.0) - for_input) / 1_000_000
+    settings = (
+        each for provider in providers for each in (*provider.groups, *provider.bound.get("tools", ()))
+    )
+    is_marked = any(isinstance(each, dict) and each.get("cache_control") for each in chain(blocks, settings))
+    may_write = is_marked or not all("claude" in provider.name for provider in providers)
+    written = {"cache_write_tokens": input_tokens, "cache_write_1h_tokens": input_tokens * is_marked}
+    plain = dollars(candidate, input_tokens=input_tokens) or 0.0
+    for_input = (
+        max(plain, dollars(candidate, input_tokens=input_tokens, **written) or 0.0) if may_write else plain
+    )
+    with_reply = dollars(candidate, input_tokens=input_tokens, output_tokens=1_000_000) or 0.0
+    return for_input, (with_reply - plain) / 1_000_000
 
 
-def is_priced(rung: Candidate) -> bool:
-    """Whether the price of the rung's model, and of each of its fallbacks, is known before a call."""
-    return bool(rung.price) or all(_listing(model, own_name(model)) for model in innermost(rung.model))
+def is_priced(candidate: Candidate) -> bool:
+    """Whether the price of the candidate's model, and of each of its fallbacks, is known before a call."""
+    return bool(candidate.price) or dollars(candidate) is not None
 
 
-def require_prices(rungs: Iterable[Candidate]) -> None:
-    """Raise a ValueError that names the rungs whose price is unknown."""
-    if unpriced := [repr(rung.name) for rung in rungs if not is_priced(rung)]:
+def require_prices(candidates: Iterable[Candidate]) -> None:
+    """Raise a ValueError that names the candidates whose price is unknown."""
+    if unpriced := [repr(each.name) for each in candidates if not is_priced(each)]:
         raise ValueError(
             f"max_cost needs a price for every model, and none is known for {', '.join(unpriced)}. "
             "Give one with Candidate(model, price=Price(input=..., output=...)), or with --price."
         )
 
 
-def load_prices(rung: Candidate) -> Routine[None]:
-    """Import the price list off the event loop, if the rung may need it. That takes a third of a second."""
-    if not _price_list.cache_info().currsize and not all(map(_is_never_listed, innermost(rung.model))):
+def load_prices(candidate: Candidate) -> Routine[None]:
+    """Import the price list off the event loop, if it may be needed. That takes a third of a second."""
+    if not _price_list.cache_info().currsize and any(each.seller for each in providers_of(candidate.model)):
         yield function_job(_price_list)
 
 
@@ -98,47 +169,79 @@ def _price_list() -> Any:
     return data_snapshot.get_snapshot()
 
 
-def _is_never_listed(model: Any) -> bool:
-    return type(model).__module__.startswith(_SELF_HOSTED)
-
-
-def _listing(model: Any, name: str | None) -> tuple[Any, Any] | None:
-    if not name or _is_never_listed(model):
+def _list_price_of(provider: Provider, input_tokens: int, reply_metadata: Mapping[str, Any]) -> Price | None:
+    if not provider.seller:
         return None
-    # The list knows providers by words such as "openai", "google" and "aws", as their packages do.
-    return _find(type(model).__module__.partition(".")[0].removeprefix("langchain_"), name)
+    settings = provider.passed_on.get("model_kwargs", {}) | provider.passed_on.get("extra_body", {})
+    tier, speed, is_regional = _rate_of(provider.settings | settings | dict(provider.bound), reply_metadata)
+    terms = _Terms(provider.seller, provider.url, tier, speed, is_regional or provider.is_regional)
+    # Behind an alias or a deployment's name, only the reply tells which model answered.
+    answered = _listed(terms, reply_metadata.get("model_name"), input_tokens)
+    return answered or _listed(terms, provider.name, input_tokens)
+
+
+def _rate_of(settings: Mapping[str, Any], reply: Mapping[str, Any]) -> tuple[str | None, str | None, bool]:
+    """The service tier, the speed and whether it is regional. The reply knows better than the request."""
+    groups = (reply, reply.get("usage") or {}, settings)
+
+    def first(key: str) -> str | None:
+        found = next((group[key] for group in groups if group.get(key)), None)
+        return found and str(getattr(found, "value", found)).lower()
+
+    return first("service_tier"), first("speed"), first("inference_geo") == "us"
+
+
+def _listed(terms: _Terms, name: Any, input_tokens: int) -> Price | None:
+    if not (name and isinstance(name, str)):
+        return None
+    tiers = _tiers(terms, name.lower(), int(time.time() // 900))  # some prices change with the time of day
+    return next((price for start, price in reversed(tiers) if input_tokens > start), None)
 
 
 @lru_cache(maxsize=1024)
-def _find(provider: str, name: str) -> tuple[Any, Any] | None:
-    """The listed provider and model. The name decides when the class is only a client, as ChatOpenAI is."""
-    vendor, _, bare_name = name.rpartition("/")
-    places: list[tuple[str | None, str]] = [(provider, name), (None, name)]
-    if vendor:  # as in "anthropic/claude-haiku-4.5" at a gateway, or "models/gemini-2.5-flash"
-        places += [("openrouter", name), (None, bare_name)]
-    for provider_id, model in places:
+def _tiers(terms: _Terms, name: str, quarter_hour: int) -> _Tiers:
+    """A listed price as plain numbers, since the list's own arithmetic is too slow for every request."""
+    if not (model := _find(terms.seller, terms.url, name)):
+        return ()
+    listed = {variant.when.get("service_tier") for variant in model.price_variants or ()}
+    tier = "fast" if terms.tier == "priority" and "priority" not in listed else terms.tier  # its new name
+    rate = _GEMINI_TIER_RATES.get(terms.tier or "", 1) if "gemini" in model.id and tier not in listed else 1
+    rate *= _REGIONAL_RATE if terms.is_regional and _COSTS_MORE_IN_A_REGION.match(model.id) else 1
+    when = datetime.fromtimestamp(quarter_hour * 900 + 1, UTC)
+    prices = model.get_prices(when, {"service_tier": tier, "speed": terms.speed})
+    units = {"input": "input", "output": "output", "cached_input": "cache_read"}
+    units |= {"cache_write": "cache_write", "cache_write_1h": "cache_write_1h"}
+    found = {field: getattr(prices, f"{unit}_mtok") for field, unit in units.items()}
+
+    def price_above(start: int) -> Price:
+        numbers = {"input": 0.0, "output": 0.0}
+        for field, each in found.items():
+            passed = [tier.price for tier in getattr(each, "tiers", ()) if tier.start <= start]
+            if each is not None:
+                numbers[field] = rate * float(passed[-1] if passed else getattr(each, "base", each))
+        return Price(**numbers)
+
+    starts = {-1, *(tier.start for each in found.values() for tier in getattr(each, "tiers", ()))}
+    return tuple((start, price_above(start)) for start in sorted(starts))
+
+
+@lru_cache(maxsize=1024)
+def _find(seller: str, url: str | None, name: str) -> Any:
+    """The seller's own entry for a model, or else its maker's if the seller can only be passing it on."""
+    bare_name = name.rpartition("/")[2]  # as in "anthropic/claude-haiku-4.5" or "models/gemini-3.6-flash"
+    places = [(None, url, each) if url else (seller, None, each) for each in (name, bare_name)]
+    if _CLOSED.match(bare_name) or not (url or _is_listed_seller(seller)):
+        places += [(None, None, bare_name), ("openrouter", None, name)]
+    for provider_id, api_url, model in places:
         try:
-            listed: tuple[Any, Any] = _price_list().find_provider_model(model, None, provider_id, None)
+            return _price_list().find_provider_model(model, None, provider_id, api_url)[1]
         except LookupError:
             continue
-        return listed
     return None
 
 
-def _at_list_price(listed: tuple[Any, Any], tokens: Tokens, service_tier: str | None) -> float:
-    from genai_prices import Usage
-
-    provider, model = listed
-    context = {"service_tier": service_tier} if service_tier else None
-    price = model.calc_price(Usage(**asdict(tokens)), provider, price_context=context)
-    return round(float(price.total_price), COST_DIGITS)
-
-
-def _at_price(price: Price, tokens: Tokens) -> float:
-    cached_price = price.input if price.cached_input is None else price.cached_input
-    total = (
-        (tokens.input_tokens - tokens.cache_read_tokens) * price.input
-        + tokens.cache_read_tokens * cached_price
-        + tokens.output_tokens * price.output
-    )
-    return round(total / 1_000_000, COST_DIGITS)
+def _is_listed_seller(seller: str) -> bool:
+    try:
+        return bool(_price_list().find_provider(None, seller, None))
+    except LookupError:
+        return False

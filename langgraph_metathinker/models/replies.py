@@ -10,10 +10,10 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langgraph_metathinker.answers import split_confidence, strip_thinking
 from langgraph_metathinker.budget import Usage
 from langgraph_metathinker.candidates import Candidate
-from langgraph_metathinker.models.prices import Tokens, cost_of
+from langgraph_metathinker.models.prices import Tokens, cost_by_name, cost_of
+from langgraph_metathinker.models.providers import Provider, providers_of
 from langgraph_metathinker.models.tokens import TOKENS_PER_MESSAGE as TOKENS_PER_MESSAGE
 from langgraph_metathinker.models.tokens import count_messages
-from langgraph_metathinker.models.wrappers import innermost, own_name
 
 MAX_REFUSAL_LENGTH = 500
 
@@ -112,15 +112,18 @@ def _refusal(message: AIMessage, text: str) -> str | None:
 
 
 def usage_of(
-    rung: Candidate, message: BaseMessage | None, prompt: Sequence[BaseMessage] = (), model: Any = None
+    candidate: Candidate | None,
+    message: BaseMessage | None,
+    prompt: Sequence[BaseMessage] = (),
+    model: Any = None,
 ) -> Usage:
     """The provider's counts and their cost, with an estimate for each count that it left out.
 
     Args:
-        rung: The rung that was called.
+        candidate: The one that was called. None for any other model, which is priced by the reply's name.
         message: Its reply, or as much of it as arrived.
         prompt: The messages that were sent, which are read only if the provider gave no count.
-        model: Which of the rung's model and its fallbacks answered. By default the reply tells.
+        model: Which of the candidate's model and its fallbacks answered. By default the reply tells.
     """
     counts: Any = (message.usage_metadata if isinstance(message, AIMessage) else None) or {}
     read, written = counts.get("input_tokens", 0), counts.get("output_tokens", 0)
@@ -141,13 +144,17 @@ def usage_of(
     stored = min(stored, read - cached)
     metadata = message.response_metadata if message else {}
     tokens = Tokens(read, written, cached, stored, min(for_an_hour, stored))
+    if candidate:
+        cost = cost_of(candidate, _answering(candidate, model, metadata), tokens, metadata)
+    else:
+        cost = cost_by_name(tokens, metadata)
     return Usage(
         calls=1,
         input_tokens=read,
         output_tokens=written,
         reasoning_tokens=min(_detail(outputs, "reasoning"), written),
         cached_tokens=cached,
-        cost=cost_of(rung, model or _answering_model(rung, metadata), tokens, metadata),
+        cost=cost,
         seconds=0.0,
         estimated=estimated,
     )
@@ -158,8 +165,12 @@ def _detail(details: Mapping[str, Any], name: str) -> int:
     return max([0, *(count or 0 for key, count in details.items() if key.endswith(name))])
 
 
-def _answering_model(rung: Candidate, metadata: Mapping[str, Any]) -> Any:
+def _answering(candidate: Candidate, model: Any, metadata: Mapping[str, Any]) -> Provider:
     """A reply names its model, often with a date added, so the longest name that fits is the one."""
-    models, reported = innermost(rung.model), str(metadata.get("model_name"))
-    fitting = [model for model in models if reported.startswith(own_name(model) or "")]
-    return max(fitting, key=lambda model: len(own_name(model) or ""), default=models[0])
+    providers = providers_of(candidate.model)
+    if model is not None:  # it has lost the arguments that were bound to it, such as a service tier
+        called = providers_of(model)[0]
+        own = next((each.bound for each in providers if each.name == called.name), {})
+        return called.given({**own, **called.bound})
+    fitting = [each for each in providers if str(metadata.get("model_name")).startswith(each.name)]
+    return max(fitting, key=lambda each: len(each.name), default=providers[0])

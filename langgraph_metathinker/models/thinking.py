@@ -31,6 +31,12 @@ def at_lowest_level(model: Any) -> Any:
     return reconfigured(model, lambda provider: provider.set_lowest_level()) if may_change else model
 
 
+def levels_of(model: Any) -> list[str] | None:
+    """The thinking levels that a model takes, lowest first, or None if that is unknown."""
+    levels = providers_of(model)[0].levels
+    return list(levels) if levels else None
+
+
 def thinks(model: Any) -> bool:
     """Whether the model reasons before it replies, by its settings or by default."""
     provider = providers_of(model)[0]

@@ -4,9 +4,10 @@ import pytest
 from langchain_openai import ChatOpenAI
 
 from langgraph_metathinker.candidates import Candidate, Price
-from langgraph_metathinker.models.ladder import load_ladder
-from tests.fakes import scripted
+from langgraph_metathinker.models.ladder import load_ladder, states_useful_confidence
+from tests.fakes import Scripted, scripted
 from tests.mock_provider import KEY
+from tests.production.wires import WIRES, serving
 
 
 @pytest.fixture(autouse=True)
@@ -93,3 +94,49 @@ def test_the_utility_rung_is_the_cheapest_by_price_or_else_the_first():
     ladder = load_ladder(["openai:ours", "openai:gpt-5.4-nano@high"])
     assert ladder.utility.name == "openai:ours"
     assert ladder.utility_for("openai:gpt-5.4-nano@high").model.reasoning_effort == "none"
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "google_genai", "ollama"])
+@pytest.mark.parametrize("variable", ["OUR_KEY", None])
+def test_a_named_model_gets_its_own_server_and_only_the_key_that_is_meant_for_it(
+    provider, variable, monkeypatch
+):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY"):
+        monkeypatch.setenv(name, "the-providers-key")
+    monkeypatch.setenv("OUR_KEY", "the-servers-key")
+    with serving(provider.removesuffix("_genai"), "Hello.") as (server, _):
+        url = server.url if provider == "openai" else server.origin
+        ladder = load_ladder(Candidate(f"{provider}:mock", base_url=url, api_key_env=variable))
+        assert load_ladder(ladder.rungs).rungs[0].model.invoke("Hi").text == "Hello."
+    headers = str(server.requests[0].headers)
+    assert ("the-servers-key" in headers, "the-providers-key" in headers) == (bool(variable), False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "error"),
+    [
+        ({"api_key_env": "NO_SUCH_KEY"}, "needs a key: set NO_SUCH_KEY"),
+        ({"api_key_env": "sk-secret"}, "not the key itself"),
+        ({"base_url": "localhost:8000"}, "must start with http"),
+    ],
+)
+def test_a_wrong_server_or_key_is_named(settings, error):
+    with pytest.raises(ValueError, match=error):
+        load_ladder(Candidate("openai:mock", **settings))
+
+
+def test_a_base_url_is_never_ignored():
+    with serving("openai", "") as (_, model), pytest.raises(ValueError, match="given by name"):
+        load_ladder(Candidate(model, base_url="http://127.0.0.1:1/v1"))
+
+
+def test_confidence_counts_unless_the_model_is_small_or_may_be():
+    expected = {
+        "ollama": {"llama3.2": False, "llama3.2:3b": False, "llama3.1:8b": True, "kimi-k2:cloud": True},
+        "openai": {"llama3.2": False, "SmolLM2-360M": False, "Qwen/Qwen3-32B": True, "gpt-6-luna": True},
+    }
+    for provider, names in expected.items():
+        with serving(provider, "") as (server, _):
+            models = {name: WIRES[provider].model(server, model=name) for name in names}
+        assert {name: states_useful_confidence(Candidate(each)) for name, each in models.items()} == names
+    assert states_useful_confidence(Candidate(Scripted(script={})))

@@ -11,8 +11,9 @@ from langgraph_metathinker import Budget
 from langgraph_metathinker.budget import NO_USAGE, add_usage, upgrade_usage, usage_metadata
 from langgraph_metathinker.candidates import Candidate, Price
 from langgraph_metathinker.models.ladder import load_ladder
+from langgraph_metathinker.models.prices import dollars, quote
 from langgraph_metathinker.models.replies import usage_of
-from tests.mock_provider import Fail, Say
+from tests.mock_provider import KEY, Fail, Say
 from tests.production.running import call
 from tests.production.wires import serving
 
@@ -91,6 +92,100 @@ def test_a_fallback_is_priced_as_itself_and_the_refused_request_is_free(price):
     expected = listed("claude-haiku-4-5", input_tokens=server.requests[0].input_tokens, output_tokens=2)
     assert (caller.usage["calls"], caller.usage["cost"]) == (2, expected)
     assert usage_of(load_ladder(candidate).rungs[0], reply.message)["cost"] == expected
+
+
+TOKENS = {"input_tokens": 100_000, "output_tokens": 10_000}
+
+
+def reply_from(**metadata):
+    return AIMessage("7", usage_metadata={**TOKENS, "total_tokens": 110_000}, response_metadata=metadata)
+
+
+def candidate_at(name, base_url, **settings):
+    """Nothing is sent to the address."""
+    from langchain.chat_models import init_chat_model
+
+    return Candidate(init_chat_model(name, base_url=base_url, api_key=KEY, **settings), name=name)
+
+
+def test_the_model_that_answered_is_priced():
+    deployment = candidate_at("openai:gpt-4o", "https://ours.openai.azure.com/openai/v1")
+    cost = usage_of(deployment, reply_from(model_name="gpt-4o-mini-2024-07-18"))["cost"]
+    assert cost == listed("gpt-4o-mini", **TOKENS)
+    assert usage_of(deployment, reply_from(model_name="unlisted"))["cost"] == listed("gpt-4o", **TOKENS)
+
+
+@pytest.mark.parametrize(
+    ("name", "base_url", "listed_as"),
+    [
+        ("gpt-oss-120b", "https://api.cerebras.ai/v1", ("gpt-oss-120b", "cerebras")),
+        ("openai/gpt-oss-120b", "https://api.groq.com/openai/v1", ("openai/gpt-oss-120b", "groq")),
+        ("gpt-oss-120b", "http://127.0.0.1:1/v1", None),
+        ("deepseek-r1", "http://127.0.0.1:1/v1", None),
+        ("meta-llama/llama-3.3-70b-instruct", "http://127.0.0.1:1/v1", None),
+        ("gpt-6-luna", "http://127.0.0.1:1/v1", ("gpt-6-luna", "openai")),
+        ("anthropic/claude-haiku-4.5", "http://127.0.0.1:1/v1", ("claude-haiku-4-5", "anthropic")),
+    ],
+)
+def test_the_base_url_decides_whose_price_it_is(name, base_url, listed_as):
+    candidate = candidate_at(f"openai:{name}", base_url)
+    expected = listed_as and listed(*listed_as, **TOKENS)
+    assert (
+        dollars(candidate, **TOKENS) == usage_of(candidate, reply_from(model_name=name))["cost"] == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "base_url", "bound", "reply", "rate"),
+    [
+        ("openai:gpt-6-luna", None, {"service_tier": "flex"}, {}, 0.5),
+        ("openai:gpt-6-luna", None, {}, {"service_tier": "priority"}, 2),
+        ("openai:gpt-6.1-terra", None, {}, {"service_tier": "priority"}, 2),
+        ("openai:gpt-6-luna", None, {"service_tier": "priority"}, {"service_tier": "default"}, 1),
+        ("openai:gpt-6-luna", "https://eu.api.openai.com/v1", {}, {}, 1.1),
+        ("openai:gpt-4.1", "https://eu.api.openai.com/v1", {}, {}, 1),
+        ("anthropic:claude-opus-5-5", None, {"speed": "fast"}, {}, 2),
+        ("anthropic:claude-opus-5-5", None, {}, {"usage": {"speed": "fast", "inference_geo": "us"}}, 2.2),
+        ("anthropic:claude-opus-5-5", None, {"inference_geo": "us"}, {}, 1.1),
+        ("google_genai:gemini-3.6-flash", None, {"service_tier": "flex"}, {}, 0.5),
+        ("google_genai:gemini-4-carbon", None, {"service_tier": "priority"}, {}, 1.8),
+    ],
+)
+def test_a_tier_a_speed_and_a_region_change_the_rate(name, base_url, bound, reply, rate):
+    model = candidate_at(name, base_url).model
+    usage = usage_of(Candidate(model.bind(**bound)), reply_from(**reply), model=model)
+    assert usage["cost"] / rate == listed(name.partition(":")[2], **TOKENS)
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt-6-luna", "claude-haiku-5-5", "gemini-3.1-pro-preview", "deepseek-chat"]
+)
+@pytest.mark.parametrize("size", [0, 1000, 100_000, 100_001, 272_000, 300_000])
+def test_a_name_is_priced_as_the_list_does_at_every_length(name, size):
+    tokens = {"input_tokens": size, "cache_read_tokens": size // 2, "cache_write_tokens": size // 4}
+    assert dollars(name, **tokens, output_tokens=9) == listed(name, **tokens, output_tokens=9)
+
+
+def test_a_reply_from_any_other_model_is_priced_by_its_own_name():
+    def cost(provider, name):
+        return usage_of(None, reply_from(model_provider=provider, model_name=name))["cost"]
+
+    assert cost("anthropic", "claude-haiku-4-5") == dollars("anthropic:claude-haiku-4-5", **TOKENS) == 0.15
+    assert cost("openai", "gpt-4.1") == listed("gpt-4.1", **TOKENS)
+    assert (
+        cost("ollama", "deepseek-r1") is cost("openai", "gpt-oss-120b") is dollars("ollama:gpt-oss") is None
+    )
+
+
+def test_the_users_price_has_rates_for_cache_writes():
+    tokens = {"input_tokens": 1_000_000, "cache_write_tokens": 600_000, "cache_write_1h_tokens": 100_000}
+    model = candidate_at("openai:ours", None).model
+    for rates, cost in [({}, 1), ({"cache_write": 2}, 1.6), ({"cache_write": 2, "cache_write_1h": 3}, 1.7)]:
+        assert dollars(Candidate(model, price=Price(input=1, output=1, **rates)), **tokens) == cost
+
+
+def test_a_quote_allows_for_the_cache_write_that_gpt_makes_unasked():
+    assert quote(candidate_at("openai:gpt-6-luna", None), [], 100_000) == pytest.approx((0.0125, 0.5e-6))
 
 
 def test_max_cost_lowers_the_cap_and_is_named_as_the_limit():

@@ -258,6 +258,7 @@ def _as_chunks(deltas: Iterator[Delta], tools: Sequence[Tool], model_name: str) 
                 chunk_position="last",
                 response_metadata={
                     "model_name": model_name,
+                    "model_provider": "local",
                     "finish_reason": reason,
                     "normalized_finish_reason": reason,
                 },

@@ -45,7 +45,7 @@ class Google(Provider):
         # The aliases and some new models have a profile with no levels. None of them can stop thinking.
         if (listed := super().levels) or not re.search(r"gemini-(?!2|.*image)", self.name):
             return listed
-        return ["minimal", *LEVEL_BUDGETS] if "flash-lite" in self.name else [*LEVEL_BUDGETS]
+        return ["minimal", *LEVEL_BUDGETS] if "flash" in self.name else [*LEVEL_BUDGETS]
 
     @property
     def default_level(self) -> str | None:
@@ -53,6 +53,8 @@ class Google(Provider):
 
     @property
     def lowest_level(self) -> str | None:
+        if self.levels and "minimal" in self.levels and not super().levels and "flash-lite" not in self.name:
+            return "low"  # not every Flash takes "minimal"
         return "low" if self.level == "on" and not self.levels else super().lowest_level
 
     def set_level(self, level: str) -> Changes:

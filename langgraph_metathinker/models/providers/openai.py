@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -24,6 +24,10 @@ _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-\d|o\d|chatgpt)")
 
 # Servers of open models name them by a tag, a repository or a file.
 _OPEN_MODEL = re.compile(r"[:/]|\.gguf$")
+
+_OPEN_FAMILY = re.compile(
+    r"llama|qwen|gemma|phi-?\d|stral|mixtral|smol|granite|olmo|deepseek-r1|falcon|gpt-oss"
+)
 
 _NOT_WHILE_THINKING = (*SAMPLING_FIELDS, "logprobs", "top_logprobs", "logit_bias")
 
@@ -51,6 +55,7 @@ _READ_BY_LANGCHAIN = ("reasoning_effort", "response_format", "verbosity", "strea
 _HOSTED = (
     *("anthropic.com", "azure.com", "cerebras.ai", "deepseek.com", "fireworks.ai", "googleapis.com"),
     *("groq.com", "mistral.ai", "openai.com", "openrouter.ai", "perplexity.ai", "api.x.ai"),
+    *("huggingface.co", "together.ai", "together.xyz"),
 )
 _OLLAMA_PORT = 11434
 
@@ -66,6 +71,24 @@ class OpenAI(Provider):
     @property
     def _url(self) -> Any:
         return getattr(self.fields.get("root_async_client"), "base_url", None)
+
+    @property
+    def seller(self) -> str:
+        return "openai"
+
+    @property
+    def url(self) -> str | None:
+        return self._url and str(self._url)
+
+    @property
+    def is_self_hosted(self) -> bool:
+        """An unknown server may be a proxy, so the model's name has to show that its weights are open."""
+        is_open = _OPEN_FAMILY.search(self.name.lower()) or self.name.endswith(".gguf")
+        return self._is_own_server and bool(is_open or self._url.port == _OLLAMA_PORT)
+
+    @property
+    def is_regional(self) -> bool:
+        return self._host.endswith(".api.openai.com")
 
     @property
     def _host(self) -> str:
@@ -89,7 +112,7 @@ class OpenAI(Provider):
         """Gateways pass `cache_control` on to the models that have it."""
         return "claude" in self.name or self._host.endswith("openrouter.ai")
 
-    @property
+    @cached_property
     def uses_responses(self) -> bool:
         """Whether a call goes to the Responses API. ChatOpenAI has no public way to ask."""
         if isinstance(chosen := self.fields.get("use_responses_api"), bool):
@@ -105,7 +128,9 @@ class OpenAI(Provider):
             or settings.get("output_version") == "responses/v1"
         )
 
-    _uses_responses = uses_responses
+    @property
+    def _uses_responses(self) -> bool:
+        return self.uses_responses
 
     def prepared(self) -> Self:
         provider = super().prepared()
@@ -197,12 +222,12 @@ class OpenAI(Provider):
     def takes(self, name: str) -> bool:
         if self._is_reasoner and (name == "stop" or (self.thinks and name in _NOT_WHILE_THINKING)):
             return False
-        own, other = _sdk_arguments(self.uses_responses), _sdk_arguments(not self.uses_responses)
-        if name in own or name in _READ_BY_LANGCHAIN:
+        if name in _sdk_arguments(self.uses_responses) or name in _READ_BY_LANGCHAIN:
             return True
         if name == "cache_control":
             return self._reads_cache_markers
-        return not (name in other or name in OTHER_HINTS or (name == "top_k" and self._is_openai_model))
+        is_foreign = name in OTHER_HINTS or (name == "top_k" and self._is_openai_model)
+        return not (is_foreign or name in _sdk_arguments(not self.uses_responses))
 
     def translate(self, settings: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(settings.get("context_management", []), list):  # Claude's, of the same name

@@ -24,6 +24,8 @@ Changes: TypeAlias = dict[str, Any]
 CAP_FIELDS = ("max_tokens", "max_completion_tokens", "num_predict", "max_output_tokens", "max_new_tokens")
 SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 
+_URL_FIELDS = ("base_url", "anthropic_api_url", "groq_api_base", "endpoint")
+
 # What a level means for a model that takes only a number of thinking tokens.
 LEVEL_BUDGETS = {"low": 2_048, "medium": 8_192, "high": 16_000}
 
@@ -122,6 +124,28 @@ class Provider:
     def groups(self) -> list[Mapping[str, Any]]:
         """Every group of settings, with those that win first."""
         return [self.bound, *self.passed_on.values(), self.fields]
+
+    # Who serves it
+
+    @property
+    def seller(self) -> str | None:
+        """The word in its package's name, such as "openai". None if it runs on the user's own machine."""
+        return type(self.model).__module__.partition(".")[0].removeprefix("langchain_")
+
+    @property
+    def url(self) -> str | None:
+        """The server that it calls, if the model shows one."""
+        urls = (self.fields.get(field) for field in _URL_FIELDS)
+        return next((url for url in urls if url and isinstance(url, str)), None)
+
+    @property
+    def is_self_hosted(self) -> bool:
+        return self.seller is None
+
+    @property
+    def is_regional(self) -> bool:
+        """Whether its address keeps calls in one region, at a higher price."""
+        return self.fields.get("location") not in (None, "global")  # on Vertex AI
 
     # Thinking
 

@@ -23,6 +23,11 @@ class Ollama(Provider):
     """ChatOllama. Bound `options` replace all of the model's own, so a change has to go there too."""
 
     always_calls_in_parallel = True
+    seller = None
+
+    @property
+    def is_self_hosted(self) -> bool:
+        return not (self.name.endswith((":cloud", "-cloud")) or "//ollama.com" in (self.url or ""))
 
     @property
     def _is_gpt_oss(self) -> bool:
@@ -98,6 +103,8 @@ class Ollama(Provider):
 
 class Local(Provider):
     """LocalChatModel, whose profile says whether its chat template can think."""
+
+    seller = None
 
     @property
     def has_default_cap(self) -> bool:
