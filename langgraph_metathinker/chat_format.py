@@ -157,7 +157,7 @@ def schema_of(request: Request) -> Json | None:
 
 
 def responses_to_chat(body: Mapping[str, Any]) -> Json:
-    """A body of OpenAI's Responses API as a chat body. Raises ValueError for an item that chat cannot hold."""
+    """A body of OpenAI's Responses API as a chat body. Raises ValueError for an unknown item."""
     chat = {key: value for key, value in body.items() if key not in _RESPONSES_ONLY}
     given = body.get("input") or []
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given

@@ -1,8 +1,12 @@
-"""Load data sets from files, or by name. A named one is downloaded once, or made in code."""
+"""Load data sets from files, from a request log or by name, and sample each feature of them."""
 
 import os
-from collections.abc import Callable, Sequence
+from bisect import insort
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from hashlib import sha256
 from itertools import combinations_with_replacement
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,9 +14,11 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from langgraph_metathinker.domains.game24 import Game24
-from langgraph_metathinker.features import Signature, conversation_key, group_requests
-from langgraph_metathinker.tuning.formats import read_file
-from langgraph_metathinker.tuning.questions import Question
+from langgraph_metathinker.features import Grouper, Signature
+from langgraph_metathinker.tuning.formats import Tell, read_file, stream_file
+from langgraph_metathinker.tuning.questions import Question, read_question
+from langgraph_metathinker.tuning.reading.calls import read_usage
+from langgraph_metathinker.tuning.reading.chats import read_turns
 from langgraph_metathinker.tuning.reading.layout import Layout
 
 _GITHUB = "https://raw.githubusercontent.com"
@@ -32,25 +38,20 @@ HOMES = {
     "game24-five": "JamesJunyuGuo/meta_thinker_LLM/8bf125d795c3/datasets/game24/24game_900.csv",
 }
 GENERATED = "game24"
+_SQLITE = b"SQLite format 3\0"
 
 
 def load_datasets(
-    sources: Sequence[str], layout: Layout | None = None, tell: Callable[[str], object] = lambda note: None
+    sources: Sequence[str], layout: Layout | None = None, tell: Tell = lambda note: None
 ) -> dict[str, list[Question]]:
     """The questions of each data set, by its name.
 
     Args:
-        sources: Files, each named by its stem, or names in `HOMES`.
+        sources: Files, each named by its stem; request logs; or names in `HOMES`.
         layout: What the user said about the files' fields.
         tell: Is called with each note on how a file was read.
     """
-    datasets: dict[str, list[Question]] = {}
-    for source in sources:
-        name = Path(source).stem if Path(source).is_file() else source.lower()
-        if name in datasets:
-            raise ValueError(f"Two data sets are named {name!r}. Rename a file, or give it once.")
-        datasets[name] = read_file(Path(source), layout, tell) if Path(source).is_file() else _named(source)
-    return datasets
+    return {name: list(_stream(source, layout, tell)) for name, source in _by_name(sources).items()}
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class FeatureSample:
     """The rows of one feature that are worth running.
 
     Args:
-        signature: How a request with no name is recognised as this feature.
+        signature: How a request with no name is recognised as this feature, if it can be.
         count: How many requests of this feature the sources have in all.
         questions: Whole conversations, in a seeded order, each with its `feature` and `conversation`.
     """
@@ -71,20 +72,80 @@ class FeatureSample:
 def load_features(
     sources: Sequence[str],
     layout: Layout | None = None,
-    tell: Callable[[str], object] = lambda note: None,
+    tell: Tell = lambda note: None,
     *,
     limit: int | None = None,
     seed: int = 0,
 ) -> dict[str, FeatureSample]:
-    """A sample of about `limit` rows of each feature in the sources, the busiest feature first."""
-    datasets = load_datasets(sources, layout, tell)
-    rows = [replace(row, dataset=name) for name, questions in datasets.items() for row in questions]
-    names, signatures = group_requests([row.request for row in rows])
-    found: dict[str, list[Question]] = {}
-    for row, name in zip(rows, names, strict=True):
-        key = conversation_key(row.request, signatures[name])
-        found.setdefault(name, []).append(replace(row, feature=name, conversation=key))
-    return {name: FeatureSample(signatures[name], len(each), each[:limit]) for name, each in found.items()}
+    """A sample of at most `limit` rows of each feature in the sources, the busiest feature first.
+
+    The sources are read twice, to learn the features and then to sample them, so that a log of any size fits
+    in memory. Conversations are ranked by a hash, so one leaves the sample only when a new one takes its place.
+    """
+    grouper, named = Grouper(), _by_name(sources)
+    for source in named.values():
+        for row in _stream(source, layout, tell):
+            grouper.add(row.request, is_question=not (row.messages or row.logged or row.feature))
+    grouper.learn()
+
+    counts: Counter[str] = Counter()
+    kept: dict[str, list[tuple[str, int, Question]]] = defaultdict(list)
+    for dataset, source in named.items():
+        for row in _stream(source, layout, lambda note: None):
+            name, key = grouper.place(row.request, is_question=not (row.messages or row.logged))
+            counts[name] += 1
+            ranked = sha256(f"{seed} {key}".encode(errors="replace")).hexdigest(), counts[name]
+            insort(kept[name], (*ranked, replace(row, dataset=dataset, feature=name, conversation=key)))
+            if limit is not None:
+                del kept[name][limit + 1 :]  # one more shows whether the last conversation is whole
+    return {
+        name: FeatureSample(
+            grouper.signatures.get(name), count, _whole([row for *_, row in kept[name]], limit)
+        )
+        for name, count in counts.most_common()
+    }
+
+
+def _whole(rows: list[Question], limit: int | None) -> list[Question]:
+    """Leave out a conversation that the limit cuts, unless it is most of the sample."""
+    if limit is None or len(rows) <= limit:
+        return rows
+    whole = [row for row in rows if row.conversation != rows[limit].conversation]
+    return whole if 2 * len(whole) >= limit else rows[:limit]
+
+
+def _by_name(sources: Sequence[str]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for source in sources:
+        # A database's address may hold its password.
+        name = (
+            "requests" if "://" in source else Path(source).stem if Path(source).is_file() else source.lower()
+        )
+        if name in named:
+            raise ValueError(f"Two data sets are named {name!r}. Rename a file, or give it once.")
+        named[name] = source
+    return named
+
+
+def _stream(source: str, layout: Layout | None, tell: Tell) -> Iterable[Question]:
+    if "://" in source:
+        return _request_log(source)
+    if not Path(source).is_file():
+        return _named(source)
+    with Path(source).open("rb") as file:
+        is_database = file.read(len(_SQLITE)) == _SQLITE
+    return _request_log(source) if is_database else stream_file(Path(source), layout or Layout(), tell)
+
+
+def _request_log(location: str) -> Iterator[Question]:
+    from langgraph_metathinker.monitoring.request_log import RequestLog
+
+    for row in RequestLog(location).rows_with_text():
+        settings = dict(row["request"])
+        messages, tools = read_turns(settings.pop("messages")), settings.pop("tools", None)
+        logged = {"reply": row["reply"] and read_turns([row["reply"]])[0], "usage": read_usage(row["usage"])}
+        asked = {"messages": messages, "tools": tools, "request_settings": settings}
+        yield read_question(row | asked | {"logged": row | logged}, row["id"])
 
 
 def _named(source: str) -> list[Question]:
@@ -95,6 +156,7 @@ def _named(source: str) -> list[Question]:
     raise ValueError(f"{source!r} is neither a file nor a data set: {', '.join([*HOMES, GENERATED])}.")
 
 
+@cache
 def _solvable_hands() -> list[Question]:
     """The 1,362 hands of four cards from 1 to 13 that make 24."""
     game = Game24()

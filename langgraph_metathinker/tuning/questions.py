@@ -9,7 +9,7 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from langchain_core.messages import AIMessage, convert_to_messages
+from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import UsageMetadata
 
 from langgraph_metathinker.answers import Answer, is_right
@@ -18,7 +18,7 @@ from langgraph_metathinker.domains.game24 import Game24
 from langgraph_metathinker.problem import MAX_QUESTION_CHARACTERS, lettered, read_problem, split_choices
 from langgraph_metathinker.request import Request
 from langgraph_metathinker.tuning.files import Row, as_text, at_line
-from langgraph_metathinker.tuning.reading.chats import read_messages
+from langgraph_metathinker.tuning.reading.chats import read_messages, text_of
 from langgraph_metathinker.tuning.reading.gold import gold_letters, read_choices
 
 GAME24 = Game24(finish=False)
@@ -122,11 +122,13 @@ class Question:
             "messages": list(self.messages),
             "tools": list(self.tools),
             "request_settings": self.settings,
-            "logged": self.logged and self.logged.stored(),
             "feature": self.feature,
             "conversation": self.conversation,
         }
-        return {"id": self.id, "question": self.text} | {key: each for key, each in optional.items() if each}
+        stored = {"id": self.id, "question": self.text} | {
+            key: each for key, each in optional.items() if each
+        }
+        return stored | ({"logged": self.logged.stored()} if self.logged else {})
 
     def fingerprint(self) -> list[Any]:
         """What a run's settings digest. A bare question keeps the form of version 1, so old runs resume."""
@@ -137,11 +139,8 @@ class Question:
         """The request as plain text. In a conversation, each message follows its role."""
         if not self.messages:
             return "\n".join([self.text, *lettered(self.choices)])
-        messages = convert_to_messages(self.messages)
-        problem = read_problem(messages, self.choices)
         turns = []
-        for stored, message in zip(self.messages, messages, strict=True):
-            sent = problem.as_message() if message is problem.message else message
+        for stored, sent in zip(self.messages, self.request.messages, strict=True):
             others = [f"[{block['type']}]" for block in sent.content_blocks if block["type"] != "text"]
             turns.append(" ".join(filter(None, [f"{stored['role']}:", sent.text, *others])))
         return "\n".join(turns)
@@ -164,14 +163,16 @@ class Question:
         return {wording.get(letter.strip()) for letter in letters.split(",")}
 
 
-def read_questions(path: Path, rows: Iterable[tuple[int, Row]]) -> list[Question]:
-    """Questions from numbered rows in the stored form. Other keys are ignored."""
+def read_questions(
+    path: Path, rows: Iterable[tuple[int, Row]], seen: Counter[tuple[str, str]] | None = None
+) -> list[Question]:
+    """Questions from numbered rows in the stored form. `seen` counts the ids in a file's earlier rows."""
     questions = []
-    seen: Counter[tuple[str, str]] = Counter()
+    seen = Counter() if seen is None else seen
     for position, (line, row) in enumerate(rows, 1):
         with at_line(path, line):
-            question = _question(row, default_id=str(position))
-        key = str(row.get("dataset")), question.id  # a collect file may hold several data sets
+            question = read_question(row, default_id=str(position))
+        key = question.dataset, question.id  # a collect file may hold several data sets
         seen[key] += 1
         # Results are stored by id, so a question that is asked again needs its own.
         questions.append(question if seen[key] == 1 else replace(question, id=f"{question.id} #{seen[key]}"))
@@ -180,7 +181,8 @@ def read_questions(path: Path, rows: Iterable[tuple[int, Row]]) -> list[Question
     return questions
 
 
-def _question(row: Row, default_id: str) -> Question:
+def read_question(row: Row, default_id: str) -> Question:
+    """One row in the stored form. Other keys are ignored."""
     choices = read_choices(row["choices"]) if row.get("choices") else ()
     text, messages = _asked(row, choices)
     given = row.get("answer")
@@ -188,7 +190,7 @@ def _question(row: Row, default_id: str) -> Question:
     golds = [as_text(each, "`answer`") for each in listed]
 
     # The graph reads a closing list lettered from A as choices, and answers with a letter.
-    if not choices and (typed := split_choices(text))[1]:
+    if not choices and (golds or not messages) and (typed := split_choices(text))[1]:
         if not golds:  # a real request is sent in its own words
             messages = messages or ({"role": "user", "content": text},)
         if not golds or _is_choice(golds, typed[1]):
@@ -203,17 +205,24 @@ def _question(row: Row, default_id: str) -> Question:
         tools=tuple(row.get("tools") or ()),
         settings=row.get("request_settings") or {},
         logged=Logged.read(row["logged"]) if isinstance(row.get("logged"), dict) else None,
-        feature=row.get("feature"),
-        conversation=row.get("conversation"),
+        feature=_name(row, "feature"),
+        conversation=_name(row, "conversation"),
         dataset=str(row.get("dataset") or ""),
     )
+
+
+def _name(row: Row, key: str) -> str | None:
+    return None if row.get(key) in (None, "") else as_text(row[key], f"`{key}`")
 
 
 def _asked(row: Row, choices: tuple[str, ...]) -> tuple[str, tuple[Row, ...]]:
     """The question's text and its conversation, within the graph's limits."""
     if row.get("messages"):
+        if isinstance(row.get("logged"), dict):  # it was read once, and may end with a reply's first words
+            asked = next((text_of(each) for each in reversed(row["messages"]) if each["role"] == "user"), "")
+            return str(row.get("question") or asked).strip(), tuple(row["messages"])
         messages = read_messages(row["messages"])
-        sent = read_problem(convert_to_messages(messages), choices).message
+        sent = read_problem(list(map(message_from_json, messages)), choices).message
         return str(row.get("question") or (sent and sent.text) or "").strip(), messages
     if "question" not in row:
         raise ValueError(f"`question` is missing. The row has: {', '.join(row):.200}.")

@@ -10,20 +10,12 @@ from typing import Any
 from langgraph_metathinker.answers import find_marked, same_answer
 from langgraph_metathinker.problem import split_choices
 from langgraph_metathinker.tuning.files import Row, as_text, literal
-from langgraph_metathinker.tuning.reading.chats import read_message, read_turns
-from langgraph_metathinker.tuning.reading.gold import (
-    labelled_choices,
-    read_choices,
-)
-from langgraph_metathinker.tuning.reading.layout import (
-    NAMES,
-    Fields,
-    Layout,
-    has_role,
-    is_empty,
-    short_name,
-)
+from langgraph_metathinker.tuning.reading.chats import read_turns, text_of
+from langgraph_metathinker.tuning.reading.gold import labelled_choices, read_choices
+from langgraph_metathinker.tuning.reading.layout import NAMES, Fields, Layout, has_role, is_empty, short_name
+from langgraph_metathinker.tuning.reading.logs import NO_REQUEST, Call, Skipped
 
+_ASKING = ("question", "messages", "system", "context")
 _WEAK_NAMES = ("reference", "label", "output")
 _SHORT_LABEL = re.compile(r"-?[\d.]+|[a-z]|yes|no|true|false", re.IGNORECASE)
 _OUTPUT = re.compile(r"(?:reference_)?outputs?\.|outputs?_(?=answer$|output$)")
@@ -54,15 +46,25 @@ class Entry:
     first_number: int | None = None
 
 
-def read_entry(row: Row, layout: Layout) -> Entry:
-    """Sort one row's fields by role."""
+def read_entry(row: Row, layout: Layout, call: Call) -> Entry:
+    """Sort one row's fields by role. `call` is what the row holds of a model call."""
     fields = Fields(row, layout)
     if hand := _hand(fields):
         return Entry(hand, list(fields.all), {})
-    stored: Row = {"id": next(iter(fields.take("id").values()), None), **_request(fields)}
+    for name in [name for name in fields.left if f"{name}.".startswith(call.fields)]:
+        del fields.left[name]
+    stored = dict(call.stored)
+    for role in ("id", "feature"):
+        stored[role] = next(iter(fields.take(role).values()), stored.get(role))
+    is_whole = "messages" in stored and not any(map(fields.is_mapped, _ASKING))
+    if not is_whole:
+        stored.pop("messages", None)
+        stored |= _request(fields)
     answer_field, answer = _answer(fields, is_chat="messages" in stored)
-    entry = Entry(stored, list(fields.all), fields.left, answer_field)
-    _add_choices(entry, fields, answer)
+    # A logged request is known to be whole, so no other field can be a part of it.
+    entry = Entry(stored | {"answer": []}, list(fields.all), {} if is_whole else fields.left, answer_field)
+    if answer is not None or not is_whole:
+        _add_choices(entry, fields, answer)
     return entry
 
 
@@ -83,9 +85,12 @@ def _hand(fields: Fields) -> Row | None:
 
 def _request(fields: Fields) -> Row:
     """The `question`, or the `messages` if the row has a system prompt or a history."""
-    prose = [
-        name for name, value in fields.left.items() if name == "history" and not _is_chat(literal(value))
-    ]
+    left = fields.left
+    if isinstance(turns := left.get("turns"), list) and isinstance(turns[0], str):  # MT-Bench
+        left.setdefault("question", left.pop("turns")[0])
+        if isinstance(left.get("reference"), list):
+            left["reference"] = left["reference"][0]
+    prose = ["history"] if not _is_chat(literal(left.get("history"))) else []
     logged = fields.take("messages", but=prose)
     history = [turn for value in logged.values() for turn in read_turns(literal(value))]
     asked = fields.take("question")
@@ -95,16 +100,17 @@ def _request(fields: Fields) -> Row:
         history, asked = history + read_turns(chat), {}
     if not asked and not history:
         if empty := [name for name in fields.all if has_role(name, "question") and name not in fields.left]:
-            raise ValueError(f"`{empty[0]}` is empty.")
-        raise ValueError(
+            raise Skipped(NO_REQUEST, f"`{empty[0]}` is empty.")
+        raise Skipped(
+            NO_REQUEST,
             f"`question` is missing. The row has: {', '.join(fields.all):.200}. "
-            "Name the right field with --field question=NAME."
+            "Name the right field with --field question=NAME.",
         )
 
     turns = []
     for value in fields.take("system").values():
         if not any(turn["content"] == value for turn in history):
-            turns.append(read_message({"role": "system", "content": value}))
+            turns += read_turns([{"role": "system", "content": value}])
     if not asked:
         # With no question to put it before, a context stays unused, and is reported.
         given = fields.take("context") if fields.is_mapped("context") else {}
@@ -122,8 +128,7 @@ def _request(fields: Fields) -> Row:
 
 
 def _says(message: Row, question: str) -> bool:
-    content = message["content"]
-    text = content if isinstance(content, str) else "".join(block.get("text", "") for block in content)
+    text = text_of(message)
     return question in (text.strip(), split_choices(text)[0])
 
 

@@ -13,6 +13,7 @@ from langgraph_metathinker.vocabulary import unknown
 
 _USUAL_NAMES = {
     "id": "id",
+    "feature": "feature",
     "messages": "messages conversation conversations chat contents history chat_history",
     "system": "system system_prompt system_message instructions",
     "question": "question problem stem question_stem question_text prompt query input inputs user_input "
@@ -42,12 +43,20 @@ class Layout:
         answer_as: What a whole number means as the answer to a question with choices.
         decimal: The decimal mark in the answers.
         encoding: The encoding of a text file.
+        is_plain: The rows are wanted as they are, so a table needs no question and keeps its columns' names.
     """
 
     fields: Mapping[str, Sequence[str]] = field(default_factory=dict)
     answer_as: AnswerAs | None = None
     decimal: DecimalMark | None = None
     encoding: str | None = None
+    is_plain: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"Unknown --encoding {self.encoding!r:.40}. Give one such as cp1251.") from None
 
     @cached_property
     def mapped(self) -> list[str]:

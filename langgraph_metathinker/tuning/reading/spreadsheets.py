@@ -3,7 +3,7 @@
 import csv
 import io
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
@@ -14,29 +14,30 @@ from charset_normalizer import from_bytes
 from langgraph_metathinker.tuning.files import Row, at_line
 from langgraph_metathinker.tuning.reading.layout import NAMES, Layout, has_role, plain_name
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"]
 _DELIMITERS = ",;\t"
 _NO_DELIMITER = "\x1f"
 _TITLE_ROWS = 30
 """The most rows that may stand above the header."""
 
 Lines = Iterable[tuple[int, Sequence[Any]]]
+Rows = Iterator[tuple[int, Row]]
 
 
-def read_csv(path: Path, layout: Layout) -> tuple[list[tuple[int, Row]], str]:
+def read_csv(path: Path, layout: Layout, tell: Callable[[str], object]) -> tuple[Rows, str]:
     """The rows with their line numbers, and the file's delimiter."""
     # Formulas and code look like noise to the library, so no text is too noisy, and none names its encoding.
-    readings = from_bytes(
-        path.read_bytes(),
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
-        threshold=10,
-        preemptive_behaviour=False,
-    )
-    # The library's own ranking can prefer Windows-1252 for a file that is valid UTF-8.
-    decoded = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    encodings = [layout.encoding] if layout.encoding else _ENCODINGS
+    readings = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=10, preemptive_behaviour=False)
+    # The library's own ranking can prefer a code page for a file that is valid UTF-8.
+    decoded = min(readings, key=lambda reading: reading.encoding.startswith("cp"), default=None)
     if decoded is None or "\0" in str(decoded)[:10]:
         raise ValueError(
-            f"{path}, line 1: this is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+            f"{path}, line 1: this is not text in {layout.encoding or 'UTF-8, UTF-16 or a Windows code page'}. "
+            "Save it as UTF-8, or name its encoding with --encoding."
         )
+    if decoded.encoding.startswith("cp") and not layout.encoding and not str(decoded).isascii():
+        tell(f"{path.name} is read as {decoded.encoding}. If its letters look wrong, give --encoding.")
     text = io.StringIO(str(decoded), newline=None).read()
     csv.field_size_limit(max(len(text), csv.field_size_limit()))  # the default is below our own limit
 
@@ -45,7 +46,7 @@ def read_csv(path: Path, layout: Layout) -> tuple[list[tuple[int, Row]], str]:
     delimiter, header = max(splits, key=lambda split: (_header_score(split[1], layout), len(split[1])))
     if len(header) == 1:  # in a single column, a comma is part of the question
         delimiter = _NO_DELIMITER
-    return list(_rows(path, _csv_lines(path, text, delimiter), layout)), delimiter
+    return _rows(path, _csv_lines(path, text, delimiter), layout), delimiter
 
 
 def _csv_lines(path: Path, text: str, delimiter: str) -> Lines:
@@ -59,8 +60,8 @@ def _csv_lines(path: Path, text: str, delimiter: str) -> Lines:
         raise ValueError(f"{path}, line {line}: this is not valid CSV ({error}). Check its quotes.") from None
 
 
-def read_workbook(path: Path, layout: Layout) -> tuple[list[tuple[int, Row]], str]:
-    """The rows of the first visible sheet that has questions, and that sheet's name."""
+def read_workbook(path: Path, layout: Layout, tell: Callable[[str], object]) -> Rows:
+    """The rows of the first visible sheet that has questions."""
     import openpyxl
 
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
@@ -76,7 +77,8 @@ def read_workbook(path: Path, layout: Layout) -> tuple[list[tuple[int, Row]], st
     name = max(
         sheets, key=lambda name: any(_header_score(cells, layout) for _, cells in sheets[name][:_TITLE_ROWS])
     )
-    return list(_rows(path, sheets[name], layout)), name
+    tell(f"The questions are from the sheet {name!r}.")
+    return _rows(path, sheets[name], layout)
 
 
 def _shown(cell: Any) -> str:
@@ -93,6 +95,8 @@ def _shown(cell: Any) -> str:
 
 def _header_score(cells: Sequence[str], layout: Layout) -> int:
     """How many cells are fields' names. It is 0 if none of them can hold the question."""
+    if layout.is_plain:  # the header is the first of the widest rows
+        return sum(bool(cell.strip()) for cell in cells)
     names = {plain_name(cell) for cell in cells if len(cell) < 100}
     mapped = names & {part for name in layout.mapped for part in (name, name.split(".")[0])}
     asking = mapped or [name for name in names if has_role(name, "question", "messages")]
@@ -101,7 +105,7 @@ def _header_score(cells: Sequence[str], layout: Layout) -> int:
     return 1 + len(mapped | {name for name in names if has_role(name, *NAMES)})
 
 
-def _rows(path: Path, lines: Lines, layout: Layout) -> Iterator[tuple[int, Row]]:
+def _rows(path: Path, lines: Lines, layout: Layout) -> Rows:
     filled = ((line, cells) for line, cells in lines if any(cell.strip() for cell in cells))
     top = list(islice(filled, _TITLE_ROWS))
     if not top:
@@ -114,7 +118,8 @@ def _rows(path: Path, lines: Lines, layout: Layout) -> Iterator[tuple[int, Row]]
             "Add a header row, or name the column with --field question=NAME."
         )
     line, header = top[start]
-    names = [plain_name(cell) or f"column_{number}" for number, cell in enumerate(header, 1)]
+    spell = str.strip if layout.is_plain else plain_name
+    names = [spell(cell) or f"column_{number}" for number, cell in enumerate(header, 1)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"{path}, line {line}: there are two columns named `{repeated[0]}`.")
     for line, cells in (*top[start + 1 :], *filled):

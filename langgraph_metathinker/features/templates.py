@@ -1,0 +1,306 @@
+"""Find the templates that a set of prompts were made from.
+
+The prompts are aligned on the text that all of them have. Each gap between those parts holds either data,
+such as a name or retrieved text, or one of a few instructions. Prompts are split by their instructions, and
+each group is aligned again. In doubt they are split, since two features that pass for one share a policy
+that may suit only one of them.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from os.path import commonprefix
+
+from langgraph_metathinker.features.patterns import Slot, is_name, write_pattern
+
+MIN_VALUES = 5
+"""Fewer different texts than this in a gap do not show that it is a slot."""
+_MOST_INSTRUCTIONS = 24
+_MOST_SHORT_INSTRUCTIONS = 7
+_EDGE_LINES = 3
+_OPENING_WORDS = 4
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # in Thai, Japanese and Chinese each character counts as a word
+_LETTER = rf"[^\W{_UNSPACED}]"
+_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:(?:[-/.@+'’]|:(?=\d)){_LETTER}+)*")
+_CLAUSE_END = re.compile(r"[.!?:]\s|[。：]")
+_OBJECT = re.compile(r":| (?:the|this|these|that|an?|each|every|all|it|in|into|to)\b")
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[a-z]{0,3}(?:ary|ber)|ch|il|e|y|ust|t)?"
+_DATE = re.compile(
+    r"\b(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:T[\d:.+-]*\dZ?)?|\d\d?:\d\d(?::[\d.]*\d)?(?: ?[AP]M)?|20\d\d"
+    rf"|(?:\d\d?(?:st|nd|rd|th)? )?{_MONTH}(?: \d\d?(?:st|nd|rd|th)?)?|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b"
+)
+
+# What the text before a gap says about it.
+_RETRIEVED = (
+    r"(?:context|doc(?:ument)?|passage|source|article|excerpt|extract|snippet|chunk|knowledge|retrieved"
+    r"|reference|fact|information|result|faq|memor(?:y|ie)|history|profile|note|background)s?(?![a-z])"
+)
+_FIELD = (
+    r"(?:text|ticket|email|review|message|question|query|input|data|content|user|customer|name|account"
+    r"|plan|tier|locale|language|date|time|product|order|topic)s?(?![a-z])"
+)
+_LABEL_END = r"(?:[:：=>]|```\w*|\"\"\"|---)[\s\"'`*-]*"
+_TASK = re.compile(r"(?i)\b(?:task|instruction|job|goal|role|mode|action|rule|format)s?\W*(?:is\W*)?\Z")
+_LABEL = re.compile(rf"{_LABEL_END}\Z")
+_DATA = re.compile(
+    rf"(?i)(?<![a-z])(?:{_RETRIEVED}|{_FIELD})[^\n.:]{{0,30}}\s*{_LABEL_END}\Z"
+    rf"|(?:following|this|these)\b[^\n.]{{0,20}}\b(?:{_RETRIEVED}|{_FIELD})[^\n]{{0,80}}\n\s*\Z"
+    rf"|\b(?:{_RETRIEVED}|{_FIELD}) below[^\n]{{0,80}}\n\s*\Z"
+    # Retrieved text goes on to the end of its line, or of its list.
+    rf"|(?:(?<![a-z]){_RETRIEVED}[^\n.:]{{0,30}}{_LABEL_END}|#+ [\w ]{{0,20}}{_RETRIEVED}\s+)"
+    r"(?:(?:[^\n]*\n+(?=[-*\[\d]))*[^\n]*)\Z(?<!>)"
+)
+_FIELD_VALUE = re.compile(r"\A(?:\S+ ){0,3}?\S*(?:\n|\w\w\w\. )")
+_SENTENCE = re.compile(r"(?:\A|\n|[.!?] )[^\0\n.!?]*\w\W?\w[^\0\n.!?]*(?:[.!?:。：]|\n)")
+_CLOSING_TAG = re.compile(r"</\w+>")
+
+
+@dataclass
+class Template:
+    """Texts, aligned. There is one more fixed part than there are gaps, and the outer ones may be empty."""
+
+    texts: list[str]
+    fixed: list[str]
+    gaps: list[list[str]]
+    """For each gap, what each text has in it."""
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The fixed words, without names and numbers."""
+        return plain_words(" ".join(self.fixed))
+
+    @cached_property
+    def pattern(self) -> str:
+        """A date is a slot even if it never changed, as a log may cover one day."""
+        parts: list[str | list[str]] = []
+        for fixed, values in zip(self.fixed, [*self.gaps, None], strict=True):
+            for index, piece in enumerate(_DATE.split(fixed)):
+                parts += [["1"], piece] if index else [piece]
+            parts += [values] if values else []
+        joined: list[str | Slot] = []
+        for part in parts:
+            if isinstance(part, str):
+                joined.append(part)
+                continue
+            slot = Slot.holding(part)
+            if len(joined) > 1 and re.fullmatch(r"[ ,/-]*", str(joined[-1])):  # one slot in two halves
+                _, before = joined.pop(), joined.pop()
+                assert isinstance(before, Slot)
+                if slot != before:
+                    wide = slot if before == Slot() else before if slot == Slot() else Slot("text")
+                    slot = Slot(wide.kind, slot.limit + before.limit)
+            joined.append(slot)
+        return write_pattern(joined)
+
+    @cached_property
+    def is_loose(self) -> bool:
+        """With less than a sentence in common, texts that differ in more than names share no template."""
+        if len(self.words) >= 8 or _SENTENCE.search("\0".join(self.fixed)):
+            return False
+        return not any(self.fixed) or not all(_are_names(set(values)) for values in self.gaps)
+
+    @property
+    def frames_a_message(self) -> bool:
+        """Whether an app wrote the fixed part of these user messages, or people merely ask alike."""
+        if len(self.texts) < MIN_VALUES or not _WORD.search("".join(self.fixed)):
+            return False
+        free = [index for index, values in enumerate(self.gaps) if not all(map(is_name, values))]
+        if len(self.words) >= 12 and (free or "?" not in "".join(self.fixed)):
+            return True
+        first, last = self.fixed[0], self.fixed[-1]
+        is_introduced = bool(re.search(r"\w\w[^\n?]*(?:[:：]|\n|>)", first))
+        is_followed = "\n" in last and len(plain_words(last.split("\n", 1)[1])) > 1
+        return bool(free) and (is_introduced or is_followed)
+
+
+def plain_words(text: str, most: int | None = None) -> list[str]:
+    """The words that are not names, numbers or addresses."""
+    words = (match[0] for match in _WORD.finditer(text))
+    return list(islice(filter(_is_plain, words), most))
+
+
+def _is_plain(word: str) -> bool:
+    return word.replace("'", "").replace("-", "").isalpha() and not word.istitle()
+
+
+def find_templates(counts: Mapping[str, int], *, of_user: bool = False) -> list[Template]:
+    """Sort texts by template.
+
+    Args:
+        counts: In how many conversations each text was seen.
+        of_user: They are user messages, and not system prompts.
+    """
+    found, pending = [], [sorted(counts)]
+    while pending:
+        template = align(pending.pop())
+        if groups := _split(template, [counts[text] for text in template.texts], of_user):
+            pending += groups
+        else:
+            found.append(template)
+    return found
+
+
+def align(texts: list[str]) -> Template:
+    """Find the parts that all the texts have, in order."""
+    if len(texts) == 1:
+        return Template(texts, [texts[0]], [])
+    head = _common_start(texts)
+    tail = _common_end([text[len(head) :] for text in texts])
+    rests = [text[len(head) : len(text) - len(tail)] for text in texts]
+    fixed, gaps = [head], []
+    while landmark := _landmark(rests):
+        halves = [rest.partition(landmark) for rest in rests]
+        before = _common_end([half[0] for half in halves])
+        after = _common_start([half[2] for half in halves])
+        gaps.append([half[0][: len(half[0]) - len(before)] for half in halves])
+        fixed.append(before + landmark + after)
+        rests = [half[2][len(after) :] for half in halves]
+    return Template(texts, [*fixed, tail], [*gaps, rests])
+
+
+def _common_start(texts: Sequence[str]) -> str:
+    """It ends between words."""
+    common = commonprefix(texts)
+    start, size = max(len(common) - 60, 0), len(common)
+    edges = {text[start : size + 2] for text in texts}
+    cut = [start + m.start() for e in edges for m in _WORD.finditer(e) if m.start() < size - start < m.end()]
+    return common[: min(cut, default=size)]
+
+
+def _common_end(texts: Sequence[str]) -> str:
+    if len({text[-1:] for text in texts}) > 1:
+        return ""
+    return _common_start([text[::-1] for text in texts])[::-1]
+
+
+def _landmark(values: Sequence[str]) -> str | None:
+    """The first word, with a character on each side, that every value has exactly once."""
+    distinct = sorted(set(values), key=len)
+    shortest, spans = distinct[0], [match.span() for match in _WORD.finditer(distinct[0])]
+    more = 0 if len(distinct) > 2 * MIN_VALUES else 2  # a few values may share one word by chance
+    words = Counter(
+        shortest[start - 1 : (end if shortest[end : end + 1] == ":" else last) + 1]
+        for (start, end), (_, last) in zip(spans, [*spans[more:], *[(0, len(shortest))] * more], strict=False)
+        if start and (last < len(shortest) or shortest[end : end + 1] == ":") and end - start > 1
+    )
+    for word, count in words.items():
+        if count == 1 and not word[1].isdigit() and all(value.count(word) == 1 for value in distinct):
+            return word
+    return None
+
+
+def _split(template: Template, counts: Sequence[int], of_user: bool) -> list[list[str]]:
+    """The texts in groups by their instructions. Nothing, if every gap holds data."""
+    best: tuple[int, list[str], Counter[str]] | None = None
+    for keys in _instructions(template, counts, of_user):
+        seen = _tally(keys, counts)
+        if best is None or max(seen.values()) > best[0]:
+            best = max(seen.values()), keys, seen
+    if best is None:
+        return []
+    # The rarer keys may be the data of another template, so they stay together for now.
+    most, keys, seen = best
+    groups: dict[str | None, list[str]] = defaultdict(list)
+    for text, key in zip(template.texts, keys, strict=True):
+        groups[key if 2 * seen[key] > most else None].append(text)
+    return list(groups.values())
+
+
+def _instructions(template: Template, counts: Sequence[int], of_user: bool) -> Iterator[list[str]]:
+    """For each place that holds one of a few instructions, a key to the one that each text has there."""
+    total, before = sum(counts), ""
+    for fixed, values, after in zip(template.fixed, template.gaps, template.fixed[1:], strict=False):
+        before = (before + fixed)[-1000:]
+        is_task = bool(_TASK.search(before[-40:]))
+        is_verb = is_task or bool(re.search(r"(?:\A|[.!?] |\n)\Z", before[-2:]) and _OBJECT.match(after))
+        distinct = set(values)
+        has_label = bool(_LABEL.search(before[-20:])) and (
+            of_user or len(distinct) > _MOST_SHORT_INSTRUCTIONS
+        )
+        is_data = not is_task and (has_label or bool(_DATA.search(_CLOSING_TAG.split(before)[-1])))
+        is_inline = is_data and not before.rstrip(" ").endswith("\n")
+        before += min(values, key=len)
+        if not is_verb and _are_names(distinct):
+            continue
+        if is_inline and all(map(_FIELD_VALUE.match, distinct)):  # the label is for those few words alone
+            values, is_data = [_FIELD_VALUE.sub("", value, count=1) for value in values], False
+        is_short = all(len(value.encode(errors="replace")) <= 20 for value in distinct)
+        limit = _MOST_SHORT_INSTRUCTIONS if is_data or (is_short and not is_task) else _MOST_INSTRUCTIONS
+        for keys in _keys(values, is_data, is_verb):
+            seen = _tally(keys, counts)
+            if len(seen) == 1:
+                continue
+            top, most = next(each for each in seen.most_common() if each[0])
+            is_few = len(distinct) < MIN_VALUES and not (is_data or of_user)
+            is_repeated = len(seen) <= limit and total >= 3 * len(seen) and most > 2
+            is_common = most >= max(MIN_VALUES, total / 4)
+            is_unlike = is_few or (template.is_loose and not is_data and max(seen.values()) > 1)
+            if is_unlike or ((is_repeated or is_common) and _is_instruction(top, keys, values, is_data)):
+                yield keys
+
+
+def _are_names(values: set[str]) -> bool:
+    """A few may be in lower case, as "guest" is among names."""
+    if any(len(value) > 100 or "\n" in value for value in values):
+        return False
+    named = list(filter(_is_named, values))
+    others = values.difference(named)
+    return len(named) >= 2 * len(others) and all(len(value.split()) < 3 for value in others)
+
+
+def _is_named(value: str) -> bool:
+    """It has a name or a number, and between those only short words, as in "Mira de la Cruz"."""
+    words = _WORD.findall(value) if is_name(value) else []
+    return bool(words) and not _is_plain(words[0]) and not (_is_plain(words[-1]) and words[-1].islower())
+
+
+def _keys(values: Sequence[str], is_data: bool, is_verb: bool) -> Iterator[list[str]]:
+    """For each line near an end of the gap, how it opens in each value. Data itself starts at the first."""
+    tops = [_lines(value[:20_000].split("\n", 2 * _EDGE_LINES)[: 2 * _EDGE_LINES]) for value in values]
+    ends = [_lines(value[-20_000:].rsplit("\n", 2 * _EDGE_LINES)[1:])[::-1] for value in values]
+    for lines, first in ((tops, int(is_data)), (ends, 0)):
+        for index in range(first, min(max(map(len, lines)), _EDGE_LINES)):
+            verb = is_verb and lines is tops and not index
+            yield [_opening(each[index], verb) if index < len(each) else "" for each in lines]
+    if not is_data:
+        yield [" ".join(plain_words(value[-100:])[-_OPENING_WORDS:]) for value in values]
+
+
+def _lines(lines: list[str]) -> list[str]:
+    return [line for line in lines if line.strip()]
+
+
+def _opening(line: str, is_verb: bool = False) -> str:
+    """The first words of the first clause that has any but names. A line's first word may be a verb."""
+    if first := _WORD.search(line[:100]):
+        is_verb = is_verb or bool(_OBJECT.match(line, first.end()))
+    verb = [first[0]] if first and is_verb and first[0].istitle() and first[0].isalpha() else []
+    for clause in _CLAUSE_END.split(line[:200]):
+        words = verb + plain_words(clause, _OPENING_WORDS - len(verb))
+        if words and (verb or not _is_named(clause)):
+            return " ".join(words)
+    return ""
+
+
+def _is_instruction(key: str, keys: Sequence[str], values: Sequence[str], is_data: bool) -> bool:
+    """Retrieved text is repeated too, but it moves about, or else it is all that the gap holds."""
+    having = [value for value, each in zip(values, keys, strict=True) if each == key]
+    if is_data and (len(key.split()) < 3 or len({_opening(value.lstrip()) for value in having[:200]}) < 3):
+        return False
+    words = r"\b[^\n]{1,40}?\b".join(map(re.escape, key.split()))
+    if not (found := re.search(rf"(?:{re.escape(key)}|{words})[^\n.]{{0,40}}", having[0])):
+        return True
+    phrase = re.split(r"\d", found[0])[0] if len(key.split()) > 2 else None
+    others = [value for value, each in zip(values, keys, strict=True) if each != key]
+    return not phrase or sum(phrase in value for value in others) <= len(having) / 10
+
+
+def _tally(keys: Sequence[str], counts: Sequence[int]) -> Counter[str]:
+    seen: Counter[str] = Counter()
+    for key, count in zip(keys, counts, strict=True):
+        seen[key] += count
+    return seen
