@@ -33,6 +33,7 @@ _ASSISTANT_EXTRAS = ("reasoning_content", "extra_content", "refusal", "function_
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
 _NOT_SETTINGS = ("model", "messages", "tools", "stream", "stream_options")
 _RESPONSES_ONLY = ("input", "instructions", "max_output_tokens", "reasoning", "text", "include", "truncation")
+_GEMINI_SIGNATURES = "__gemini_function_call_thought_signatures__"  # langchain-google-genai's own key
 _ROLE = "__openai_role__"  # where langchain-openai looks for the developer role
 
 
@@ -278,7 +279,9 @@ def _is_block(block: Any) -> bool:
 
 
 def _calls_to_json(message: AIMessage) -> list[Json]:
-    extras = message.additional_kwargs.get(CALL_EXTRAS, {})
+    signatures = message.additional_kwargs.get(_GEMINI_SIGNATURES, {})
+    extras = {id: {"google": {"thought_signature": signature}} for id, signature in signatures.items()}
+    extras |= message.additional_kwargs.get(CALL_EXTRAS, {})
     valid = [(call, json.dumps(_plain(call["args"]), ensure_ascii=False)) for call in message.tool_calls]
     invalid = [(call, call.get("args") or "") for call in message.invalid_tool_calls]
     return [

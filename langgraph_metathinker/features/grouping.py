@@ -174,7 +174,7 @@ def _form(pattern: str, requests: Sequence[_Seen]) -> Form:
 def _system_prompts(
     by_prompt: dict[str, list[_Seen]], tools: Sequence[str]
 ) -> Iterator[tuple[str, list[str]]]:
-    """Each template's pattern and texts. With no tools to go by, one that would fit any prompt is left out."""
+    """Each template's pattern and texts. One that would fit any prompt is kept only if there are tools."""
     for template in find_templates({prompt: _conversations(each) for prompt, each in by_prompt.items()}):
         if tools or not template.is_loose:
             yield template.pattern, template.texts
@@ -203,7 +203,7 @@ def _conversations(requests: Sequence[_Seen]) -> int:
 
 def _examples(requests: Sequence[_Seen]) -> int:
     """How many messages all these requests have before the first one that is the user's own."""
-    shared = len(commonprefix([seen.turns for seen in requests]))  # type: ignore[type-var]
+    shared = len(commonprefix([seen.turns for seen in requests]))  # type: ignore[type-var]  # noqa: RUF071
     following = {seen.turns[shared : shared + 1] for seen in requests}
     return shared if len(following) > 2 and all(each and each[0][0] for each in following) else 0
 

@@ -31,7 +31,8 @@ _OBJECT = re.compile(r":| (?:the|this|these|that|an?|each|every|all|it|in|into|t
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[a-z]{0,3}(?:ary|ber)|ch|il|e|y|ust|t)?"
 _DATE = re.compile(
     r"\b(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:T[\d:.+-]*\dZ?)?|\d\d?:\d\d(?::[\d.]*\d)?(?: ?[AP]M)?|20\d\d"
-    rf"|(?:\d\d?(?:st|nd|rd|th)? )?{_MONTH}(?: \d\d?(?:st|nd|rd|th)?)?|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b"
+    rf"|(?:\d\d?(?:st|nd|rd|th)? )?{_MONTH}(?: \d\d?(?:st|nd|rd|th)?)?"
+    r"|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b"
 )
 
 # What the text before a gap says about it.
@@ -164,7 +165,7 @@ def align(texts: list[str]) -> Template:
 
 def _common_start(texts: Sequence[str]) -> str:
     """It ends between words."""
-    common = commonprefix(texts)
+    common = commonprefix(texts)  # noqa: RUF071
     start, size = max(len(common) - 60, 0), len(common)
     edges = {text[start : size + 2] for text in texts}
     cut = [start + m.start() for e in edges for m in _WORD.finditer(e) if m.start() < size - start < m.end()]

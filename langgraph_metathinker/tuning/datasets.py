@@ -79,8 +79,8 @@ def load_features(
 ) -> dict[str, FeatureSample]:
     """A sample of at most `limit` rows of each feature in the sources, the busiest feature first.
 
-    The sources are read twice, to learn the features and then to sample them, so that a log of any size fits
-    in memory. Conversations are ranked by a hash, so one leaves the sample only when a new one takes its place.
+    The sources are read twice, to learn the features and then to sample them, so that any log fits in memory.
+    Conversations are ranked by a hash, so one leaves the sample only when a new one takes its place.
     """
     grouper, named = Grouper(), _by_name(sources)
     for source in named.values():

@@ -1,12 +1,19 @@
 """Invented apps. A feature is a function from a random generator to a request."""
 
+import random
+import re
 from datetime import datetime, timedelta
 
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
 from langgraph_metathinker.request import Request
 
-WORDS = ["parcel", "invoice", "harbour", "refund", "window", "garden", "ticket", "engine", "winter", "ledger", "council", "river", "market", "lantern", "arrives", "holds", "covers", "needs", "opens", "follows", "costs", "returns", "late", "early", "broken", "spare", "yearly", "local", "quiet", "the", "the", "a", "of", "of", "to", "and", "in", "for", "with", "is", "was", "our", "their", "after", "before", "within", "never", "always"]
+WORDS = re.findall(
+    r"\w+",
+    "parcel invoice harbour refund window garden ticket engine winter ledger council river market lantern "
+    "arrives holds covers needs opens follows costs returns late early broken spare yearly local quiet the "
+    "the a of of to and in for with is was our their after before within never always",
+)
 NAMES = ["Ana Lima", "Tomas", "Mira de la Cruz", "Wei Chen", "Olu", "Dr. Kay", "Søren", "Priya Nair", "Jo"]
 PREAMBLE = "You work for Acme, a shop for garden tools.\n" + "\n".join(
     f"Rule {number}: staff never promise a {word} without a written order."
@@ -31,8 +38,6 @@ def passage(rng, sentences=4):
 
 
 def corpus(size):
-    import random
-
     rng = random.Random(size)
     return [passage(rng) for _ in range(size)]
 
@@ -85,7 +90,7 @@ def question(rng):
     return rng.choice(
         [
             f"What is {a} + {b}?",
-            f"{name(rng)} has {a} apples and buys {b} more at the market. How many apples are there in the end?",
+            f"{name(rng)} has {a} apples and buys {b}. How many apples are there in the end, all told?",
             f"Who wrote about the {' '.join(rng.choices(WORDS, k=3))}?",
             sentence(rng),
         ]

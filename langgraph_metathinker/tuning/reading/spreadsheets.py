@@ -32,8 +32,9 @@ def read_csv(path: Path, layout: Layout, tell: Callable[[str], object]) -> tuple
     # The library's own ranking can prefer a code page for a file that is valid UTF-8.
     decoded = min(readings, key=lambda reading: reading.encoding.startswith("cp"), default=None)
     if decoded is None or "\0" in str(decoded)[:10]:
+        tried = layout.encoding or "UTF-8, UTF-16 or a Windows code page"
         raise ValueError(
-            f"{path}, line 1: this is not text in {layout.encoding or 'UTF-8, UTF-16 or a Windows code page'}. "
+            f"{path}, line 1: this is not text in {tried}. "
             "Save it as UTF-8, or name its encoding with --encoding."
         )
     if decoded.encoding.startswith("cp") and not layout.encoding and not str(decoded).isascii():
