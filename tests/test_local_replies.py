@@ -5,9 +5,12 @@ import json
 import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import tool
+from pydantic import BaseModel
 
 from langgraph_metathinker.models import LocalChatModel
+from langgraph_metathinker.models.binding import bind_request
 from langgraph_metathinker.models.local.runtime import Delta
+from langgraph_metathinker.request import Request
 
 CALL = '{"name": "weather", "arguments": {"city": "Zürich"}}'
 
@@ -161,3 +164,50 @@ def test_tool_choice(replying, choice, offered, forced):
 def test_a_choice_of_an_unknown_tool_is_refused(replying):
     with pytest.raises(ValueError, match="'rain', which is not among the tools"):
         replying().bind_tools([weather], tool_choice="rain")
+
+
+class Place(BaseModel):
+    city: str
+
+
+class Trip(BaseModel):
+    to: Place
+
+
+def ask(model, tools=(), **settings):
+    """The reply to an app's request, and what the runtime was asked."""
+    return bind_request(model, Request([], tools, settings)).invoke("Where?"), model._runtime.requests[-1]
+
+
+def test_an_apps_settings_reach_the_runtime_and_the_rest_are_dropped(replying):
+    settings = {"max_completion_tokens": 9, "temperature": 0.5, "stop": "x", "seed": 1, "store": False}
+    reply, sent = ask(
+        replying(f"<tool_call>{CALL}</tool_call>" * 2), [weather], **settings, parallel_tool_calls=False
+    )
+    assert (sent.max_tokens, sent.temperature, sent.stop, sent.json_schema) == (9, 0.5, ["x"], None)
+    assert [call["name"] for call in reply.tool_calls] == ["weather"]
+
+
+@pytest.mark.parametrize(("own", "thinks"), [(None, False), ("high", True)])
+def test_a_requests_effort_gives_way_to_the_models_own(replying, own, thinks):
+    assert ask(replying("Paris", reasoning_effort=own), reasoning_effort="none")[1].thinking == thinks
+
+
+@pytest.mark.parametrize(
+    ("response_format", "schema"),
+    [(Trip, Trip.model_json_schema()), ({"type": "json_object"}, {"type": "object"})],
+)
+def test_a_reply_is_held_to_its_format(replying, response_format, schema):
+    reply, sent = ask(replying('{"to": {"city": "Bern"}}'), response_format=response_format)
+    assert (reply.text, sent.json_schema, sent.thinking) == ('{"to": {"city": "Bern"}}', schema, False)
+    assert json.dumps(schema) in sent.messages[0]["content"]
+
+
+def test_with_tools_and_a_format_a_reply_is_a_call_or_the_answer(replying):
+    from jsonschema import validate
+
+    model = replying(CALL, '{"to": {"city": "Bern"}}')
+    (call, sent), (answer, _) = (ask(model, [weather], response_format=Trip) for _ in range(2))
+    assert (call.tool_calls[0]["name"], answer.tool_calls) == ("weather", [])
+    for text in (CALL, answer.text):
+        validate(json.loads(text), sent.json_schema)

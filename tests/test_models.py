@@ -194,7 +194,7 @@ def test_a_broken_folder_says_what_is_wrong(saved_folder, file, content, cause):
 
 @pytest.mark.parametrize(
     ("name", "sent"),
-    [("gpt-6-luna@low", ("gpt-5.4-mini", "low")), ("mine@20260101", ("mine@20260101", None))],
+    [("gpt-6-luna@low", ("gpt-6-luna", "low")), ("mine@20260101", ("mine@20260101", None))],
 )
 def test_a_name_may_end_in_a_thinking_level(monkeypatch, name, sent):
     monkeypatch.setenv("OPENAI_API_KEY", "key")

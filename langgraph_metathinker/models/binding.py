@@ -13,6 +13,7 @@ from langgraph_metathinker.models.loading import ChatModel
 from langgraph_metathinker.models.providers import Provider, provider_of, providers_of, with_bound, with_each
 from langgraph_metathinker.models.providers.arguments import ToolChoice, in_chat_form
 from langgraph_metathinker.models.providers.arguments import Unsupported as Unsupported
+from langgraph_metathinker.models.providers.openai import OpenAI
 from langgraph_metathinker.models.providers.provider import SAMPLING_FIELDS, SWITCHES, level_in
 from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.models.wrappers import rewrapped, unwrapped
@@ -62,11 +63,8 @@ def adapt_settings(
 def own_settings(model: Any) -> dict[str, Any]:
     """The sampling settings and the cap that the user set on a model, under OpenAI's names."""
     provider = providers_of(model)[0]
-    chosen = {
-        key: provider.fields[key]
-        for key in getattr(provider.model, "model_fields_set", ())
-        if key in provider.fields
-    }
+    was_set = getattr(provider.model, "model_fields_set", ())
+    chosen = {key: value for key, value in provider.fields.items() if key in was_set}
     chosen |= provider.passed_on.get("options", {}) | dict(provider.bound)
     settings = {key: chosen.get(key) for key in (*SAMPLING_FIELDS, "seed")}
     settings |= {"stop": chosen.get("stop") or chosen.get("stop_sequences"), "max_tokens": provider.own_cap}
@@ -84,6 +82,8 @@ def _bind(provider: Provider, request: Request) -> Any:
     structured = dict(request.settings.get("structured_output") or {})
     structured.pop("include_raw", None)
     as_tool = [structured["schema"]] if structured.get("method") == "function_calling" else []
+    if "tools" in structured and not isinstance(provider, OpenAI):  # only its method takes tools
+        tools, settings["response_format"], structured = structured["tools"], structured["schema"], {}
     provider = _with_settings(provider, settings, tools or as_tool or structured.get("tools") or ())
     if tools:
         provider = _with_tools(provider, tools, for_tools)
@@ -97,16 +97,24 @@ def _bind(provider: Provider, request: Request) -> Any:
 
 def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in settings.items() if value is not None and key not in _NOT_SETTINGS}
-    return given | {"stop": [given["stop"]]} if isinstance(given.get("stop"), str) else given
+    if stop := given.pop("stop_sequences", None) or given.get("stop"):
+        given["stop"] = [stop] if isinstance(stop, str) else stop
+    return given
 
 
 def _with_settings(provider: Provider, settings: Mapping[str, Any], tools: Sequence[Any]) -> Provider:
+    others = _without_switches(settings)
+    if "extra_body" in others and provider.level:
+        others["extra_body"] = _without_switches(others["extra_body"])
     provider = _with_level(provider.prepared(), {key: settings[key] for key in SWITCHES if key in settings})
     offered = {"tools": tools} if tools else {}
     if tools:
         provider = provider.changed(provider.given(offered).allow_tools())
-    others = {key: value for key, value in settings.items() if key not in SWITCHES}
     return provider.with_settings(provider.given(offered).translate(others)) if others else provider
+
+
+def _without_switches(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in SWITCHES}
 
 
 def _with_level(provider: Provider, switches: dict[str, Any]) -> Provider:

@@ -229,7 +229,7 @@ def _tiers(terms: _Terms, name: str, quarter_hour: int) -> _Tiers:
 def _find(seller: str, url: str | None, name: str) -> Any:
     """The seller's own entry for a model, or else its maker's if the seller can only be passing it on."""
     bare_name = name.rpartition("/")[2]  # as in "anthropic/claude-haiku-4.5" or "models/gemini-3.6-flash"
-    places = [(None, url, each) if url else (seller, None, each) for each in (name, bare_name)]
+    places = [(None if url else seller, url, each) for each in (name, bare_name)]
     if _CLOSED.match(bare_name) or not (url or _is_listed_seller(seller)):
         places += [(None, None, bare_name), ("openrouter", None, name)]
     for provider_id, api_url, model in places:

@@ -40,7 +40,7 @@ def levels_of(model: Any) -> list[str] | None:
 def thinks(model: Any) -> bool:
     """Whether the model reasons before it replies, by its settings or by default."""
     provider = providers_of(model)[0]
-    return (provider.level or provider.default_level) not in (None, "none", "minimal")
+    return provider.thinks and (provider.level or provider.default_level) != "minimal"
 
 
 def thinking_room(provider: Provider, *, brief: bool = False, if_sure: bool = False) -> int:

@@ -21,7 +21,7 @@ from langgraph_metathinker.models.binding import (
 )
 from langgraph_metathinker.models.faults import is_outage, status_of
 from langgraph_metathinker.models.providers import provider_of, without_retries
-from langgraph_metathinker.models.thinking import with_level
+from langgraph_metathinker.models.thinking import thinks, with_level
 from langgraph_metathinker.request import Request
 from tests.mock_provider import ChatCompletions, Fail, Say
 from tests.production.wires import WIRES, serving
@@ -247,6 +247,55 @@ def test_a_model_that_cannot_think_gets_no_effort_and_one_that_thinks_no_tempera
     )
 
 
+def test_a_candidates_level_also_wins_over_the_extra_body():
+    extra_body = {"chat_template_kwargs": {"enable_thinking": True}, "top_k": 3}
+    body = body_of("openai", "qwen3", level="none", extra_body=extra_body)
+    assert (body["chat_template_kwargs"], body["top_k"]) == ({"enable_thinking": False}, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "thinking"),
+    [
+        ("claude-sonnet-4-6", {"type": "adaptive"}),
+        ("claude-opus-4-6", {"type": "adaptive"}),
+        ("claude-opus-4-5", {"type": "enabled", "budget_tokens": 16_000}),
+    ],
+)
+def test_a_level_turns_thinking_on_where_an_effort_alone_does_not(name, thinking):
+    body = body_of("anthropic", name, level="high")
+    assert (body["thinking"], body["output_config"]) == (thinking, {"effort": "high"})
+
+
+def test_haiku_5_5_is_known_to_think(mocks):
+    model = WIRES["anthropic"].model(mocks["anthropic"][0], model="claude-haiku-5-5")
+    assert (thinks(model), thinks(with_level(model, "none"))) == (True, False)
+
+
+@pytest.mark.parametrize("name", ["gemini-flash-lite-latest", "gemini-pro-latest", "gemini-3.8-flash"])
+def test_a_gemini_that_cannot_stop_thinking_says_so_at_once(mocks, name):
+    with pytest.raises(ValueError, match=r"cannot take the thinking level 'none'\. Valid levels: .*low"):
+        with_level(WIRES["google"].model(mocks["google"][0], model=name), "none")
+
+
+def test_claude_at_an_effort_gives_structured_output_with_no_forced_call():
+    body = body_of("anthropic", "claude-opus-4-8", level="high", structured_output={"schema": Ticket})
+    assert ("tool_choice" in body, set(body["output_config"])) == (False, {"effort", "format"})
+
+
+def test_a_format_among_the_models_own_settings_is_not_parsed_either(mocks):
+    server = mocks["openai"][0]
+    model = server.model(model_kwargs={"response_format": {"type": "json_object"}})
+    assert send(model, max_tokens=1).response_metadata["finish_reason"] == "length"
+    assert server.requests[-1].body["response_format"] == {"type": "json_object"}
+
+
+@pytest.mark.parametrize("provider", ALL)
+def test_structured_output_keeps_its_tools(mocks, provider):
+    server, model = mocks[provider]
+    send(model, structured_output={"schema": Ticket, "tools": TOOLS, "strict": True})
+    assert all(word in json.dumps(server.requests[-1].body) for word in ('"label"', '"refund"'))
+
+
 def test_claude_stops_thinking_to_make_a_forced_call():
     body = body_of("anthropic", "claude-haiku-4-5", TOOLS, level="low", tool_choice="required")
     assert (body["tool_choice"], body["thinking"]) == ({"type": "any"}, {"type": "disabled"})
@@ -254,7 +303,7 @@ def test_claude_stops_thinking_to_make_a_forced_call():
 
 @pytest.mark.parametrize("name", ["gpt-5.6-luna", "gpt-6-luna"])
 def test_tools_take_a_thinking_gpt_to_responses_with_its_format(name):
-    with serving("openai", LABEL, WIRES["responses"], model=name) as (server, model):
+    with serving("openai", LABEL, WIRES["responses"], model=name, seed=2) as (server, model):
         send(model, FUNCTIONS, response_format=STRICT, seed=1)
         adapted, _ = adapt_settings(model, {"seed": 1}, TOOLS)
         adapted.bind_tools(TOOLS).invoke(MESSAGES)
@@ -348,6 +397,14 @@ def test_a_compatible_server_gets_its_own_fields_back(streamed):
         "I need the tracker.",
         SIGNED,
     )
+
+
+def test_another_models_call_gets_the_field_that_a_compatible_server_insists_on():
+    assert (
+        body_of("openai", "deepseek-reasoner", TOOLS, tool_loop())["messages"][1]["reasoning_content"] == ""
+    )
+    [call] = body_of("openai", "gemini-3.8-flash", TOOLS, tool_loop())["messages"][1]["tool_calls"]
+    assert call["extra_content"] == {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def test_openai_gets_no_field_of_another_providers():

@@ -160,9 +160,7 @@ class Anthropic(Provider):
     def allow_forced_choice(self) -> Changes:
         if _NEVER_FORCED.search(self.name):
             raise Unsupported("tool_choice", self.name, "it cannot be made to call a tool")
-        # Only Haiku 5.5 can be forced while it thinks, and then only if `thinking` is left unset.
-        is_taken = "haiku-5" in self.name and not self.settings.get("thinking")
-        return super().allow_forced_choice() | ({} if is_taken else without_thinking(self))
+        return super().allow_forced_choice() | (without_thinking(self) if self.level else {})
 
     def tool_arguments(self, tools: list[Any], choice: ToolChoice, given: dict[str, Any]) -> dict[str, Any]:
         arguments = super().tool_arguments(tools, choice, given)
@@ -203,7 +201,9 @@ class Anthropic(Provider):
         )
 
     def structured(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        if arguments.get("method") not in ("json_schema", "json_mode"):
+        # ChatAnthropic would force a call without noticing that an effort has turned thinking on.
+        thinks_by_effort = self.level and not self.fields.get("thinking") and self.thinks
+        if arguments.get("method") not in ("json_schema", "json_mode") and not thinks_by_effort:
             return super().structured(arguments)
         schema = json_schema_of(arguments["schema"]) or {}
         if schema and not has_open_object(schema):

@@ -4,15 +4,18 @@ DeepSeek needs `reasoning_content`, and Gemini each call's `extra_content`. Lang
 providers override these same three methods, which have no public counterpart.
 """
 
+import re
 from typing import Any
 
 import langchain_openai
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
-from langgraph_metathinker.models.providers.google import CALL_EXTRAS, signatures_of
+from langgraph_metathinker.models.providers.google import CALL_EXTRAS, UNSIGNED, signatures_of
 
 _FIELDS = ("reasoning_content", "extra_content")
+_NEEDS_REASONING = re.compile(r"^deepseek-(reasoner|v[4-9])")
+_NEEDS_SIGNATURE = re.compile(r"^gemini-(?![12])")
 
 
 class ChatOpenAI(langchain_openai.ChatOpenAI):
@@ -22,8 +25,8 @@ class ChatOpenAI(langchain_openai.ChatOpenAI):
         payload = super()._get_request_payload(input_, stop=stop, **kwargs)
         if isinstance(input_, list) and "messages" in payload:
             for message, written in zip(input_, payload["messages"], strict=True):
-                if isinstance(message, AIMessage) and message.additional_kwargs:
-                    _write_extras(message, written)
+                if isinstance(message, AIMessage):
+                    _write_extras(message, written, self.model_name)
         return payload
 
     def _create_chat_result(self, response: Any, generation_info: Any = None) -> ChatResult:
@@ -55,10 +58,18 @@ def _read_extras(written: dict[str, Any], message: BaseMessage) -> None:
             message.additional_kwargs.setdefault(CALL_EXTRAS, {})[call["id"]] = call["extra_content"]
 
 
-def _write_extras(message: AIMessage, written: dict[str, Any]) -> None:
+def _write_extras(message: AIMessage, written: dict[str, Any], model_name: str) -> None:
     written |= {key: message.additional_kwargs[key] for key in _FIELDS if key in message.additional_kwargs}
-    extras = {id: {"google": {"thought_signature": each}} for id, each in signatures_of(message).items()}
+    if not (calls := written.get("tool_calls")):
+        return
+    signatures = signatures_of(message)
+    # These refuse a call that has no such field, as one of another model's has not.
+    if _NEEDS_REASONING.search(model_name):
+        written.setdefault("reasoning_content", "")
+    if _NEEDS_SIGNATURE.search(model_name) and not signatures:
+        signatures = {calls[0]["id"]: UNSIGNED}
+    extras = {id: {"google": {"thought_signature": each}} for id, each in signatures.items()}
     extras |= message.additional_kwargs.get(CALL_EXTRAS, {})
-    for call in written.get("tool_calls", ()):
+    for call in calls:
         if call["id"] in extras:
             call["extra_content"] = extras[call["id"]]

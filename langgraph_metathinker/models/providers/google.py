@@ -1,6 +1,5 @@
 """Gemini. Version 2.5 takes a thinking budget, and later versions a level."""
 
-import base64
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -17,8 +16,8 @@ CALL_EXTRAS = "tool_call_extra_content"
 # Where ChatGoogleGenerativeAI keeps each call's signature. Stored threads hold this key, so it is stable.
 _SIGNATURES = "__gemini_function_call_thought_signatures__"
 
-# Google's stand-in for a call that Gemini did not sign, as the bytes that its SDK writes back as that text.
-_UNSIGNED = base64.b64encode(base64.urlsafe_b64decode("skip_thought_signature_validator")).decode()
+UNSIGNED = "skip_thought_signature_validator"
+"""Google's stand-in signature for a call that Gemini did not make."""
 
 _TAKES_PREFILL = re.compile(r"gemini-(2\.0|3-|3\.1-)|gemma")
 
@@ -125,7 +124,10 @@ def signatures_of(message: AIMessage) -> dict[str, str]:
     """Gemini's signature of each tool call, by the call's id, whichever API it came through."""
     extras = message.additional_kwargs.get(CALL_EXTRAS, {})
     found = {id: extra.get("google", {}).get("thought_signature") for id, extra in extras.items()}
-    return {id: each for id, each in found.items() if each} | message.additional_kwargs.get(_SIGNATURES, {})
+    return {
+        **{id: each for id, each in found.items() if each},
+        **message.additional_kwargs.get(_SIGNATURES, {}),
+    }
 
 
 def _signed(message: BaseMessage, stand_in: bool) -> BaseMessage:
@@ -137,9 +139,11 @@ def _signed(message: BaseMessage, stand_in: bool) -> BaseMessage:
         for block in message.content
     )
     if stand_in and not (signatures or is_in_blocks):
-        signatures = {message.tool_calls[0]["id"] or "": _UNSIGNED}
+        signatures = {message.tool_calls[0]["id"] or "": UNSIGNED}
     if signatures == message.additional_kwargs.get(_SIGNATURES, {}):
         return message
+    # LangChain decodes plain base64, and Google's SDK writes the bytes back in the URL-safe kind.
+    signatures = {id: each.replace("-", "+").replace("_", "/") for id, each in signatures.items()}
     return message.model_copy(
         update={"additional_kwargs": message.additional_kwargs | {_SIGNATURES: signatures}}
     )

@@ -40,16 +40,18 @@ _TOOLS_NEED_RESPONSES = re.compile(r"gpt-(5\.[4-9]|[6-9])")
 # ChatOpenAI moves to the Responses API by itself for these models, and when it is given these settings.
 _RESPONSES_MODEL = re.compile(r"gpt-5(\.\d)?-pro|gpt-5\.6-sol|.*codex")
 _RESPONSES_SETTINGS = (
-    "context_management",
-    "include",
-    "previous_response_id",
-    "reasoning",
-    "text",
-    "truncation",
+    *("context_management", "include", "previous_response_id"),
+    *("reasoning", "text", "truncation"),
 )
 
 # Arguments that ChatOpenAI reads or renames before its SDK sees them.
-_READ_BY_LANGCHAIN = ("reasoning_effort", "response_format", "verbosity", "stream_usage", "output_version")
+_READ_BY_LANGCHAIN = (
+    *("max_tokens", "max_completion_tokens", "reasoning_effort", "response_format"),
+    *("verbosity", "stream_usage", "output_version"),
+)
+
+# Settings of the model's own that the Responses API would raise on.
+_CHAT_ONLY = ("seed", "n", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs")
 
 # Hosted services, which may refuse the extra arguments that a server of the user's own needs.
 _HOSTED = (
@@ -147,8 +149,8 @@ class OpenAI(Provider):
     def without_retries(self) -> Self:
         changes: Changes = {"max_retries": 0}
         for root, chat in (("root_client", "client"), ("root_async_client", "async_client")):
-            if hasattr(client := self.fields.get(root), "with_options"):
-                changes[root] = client.with_options(max_retries=0)
+            if hasattr(self.fields.get(root), "with_options"):
+                changes[root] = self.fields[root].with_options(max_retries=0)
                 changes[chat] = changes[root].chat.completions
         return self.changed(changes)
 
@@ -237,29 +239,23 @@ class OpenAI(Provider):
         if view.uses_responses and settings.get("logprobs") and not (self._is_reasoner and self.thinks):
             arguments["include"] = [*arguments.get("include", ()), "message.output_text.logprobs"]
         # The SDK refuses an argument that it does not know, and LangChain takes `metadata` for its own.
-        known = {
-            *_sdk_arguments(view.uses_responses),
-            *_READ_BY_LANGCHAIN,
-            "max_tokens",
-            "max_completion_tokens",
-        }
-        unknown = [
-            key for key in arguments if key == "metadata" or not (key in known or key.startswith("ls_"))
-        ]
-        body = {key: arguments.pop(key) for key in unknown} | arguments.get("extra_body", {})
-        if view._needs_max_tokens and (
-            cap := arguments.get("max_tokens", arguments.get("max_completion_tokens"))
-        ):
-            body["max_tokens"] = cap
+        known = _sdk_arguments(view.uses_responses).union(_READ_BY_LANGCHAIN) - {"metadata"}
+        body = {key: arguments.pop(key) for key in list(arguments) if key not in known and key[:3] != "ls_"}
+        body |= arguments.get("extra_body", {})
+        cap = arguments.get("max_tokens") or arguments.get("max_completion_tokens")
+        body |= {"max_tokens": cap} if cap and view._needs_max_tokens else {}
         return arguments | ({"extra_body": self.passed_on.get("extra_body", {}) | body} if body else {})
 
     def allow_tools(self) -> Changes:
-        if not (_TOOLS_NEED_RESPONSES.match(self.name) and self.thinks) or self.uses_responses:
+        is_free = self.fields["use_responses_api"] is None and not self.uses_responses
+        must_move = is_free and self.thinks and _TOOLS_NEED_RESPONSES.match(self.name)
+        if not (must_move or self.uses_responses):
             return {}
-        return {"use_responses_api": True} if self.fields["use_responses_api"] is None else {}
+        unset = {key: None for key in _CHAT_ONLY if self.settings.get(key) is not None}
+        return unset | ({"use_responses_api": True} if must_move else {})
 
     def allow_forced_choice(self) -> Changes:
-        if self.name.startswith("deepseek") and self._host.endswith("deepseek.com") and self.level != "none":
+        if self._host.endswith("deepseek.com") and self.name != "deepseek-chat" and self.level != "none":
             body = self.passed_on.get("extra_body", {})  # it takes a forced choice only with thinking off
             return {"extra_body": body | {"thinking": {"type": "disabled"}}, "reasoning_effort": None}
         return super().allow_forced_choice()
@@ -293,15 +289,16 @@ class OpenAI(Provider):
 
     def finished(self) -> Any:
         """Given a format as an argument, the SDK parses the reply, and raises if that is cut off or wrong."""
-        arguments = dict(self.bound)
-        if response_format := arguments.pop("response_format", None):
-            response_format = _wire_format(response_format)
-            if not self.uses_responses:
-                body = self.passed_on.get("extra_body", {})
-                arguments["extra_body"] = body | {"response_format": response_format}
-            elif response_format["type"] != "text":
-                arguments["response_format"] = response_format
-        return type(self)(self.model, arguments).runnable()
+        own = dict(self.passed_on.get("model_kwargs", {}))
+        if not (given := self.bound.get("response_format") or own.get("response_format")):
+            return self.runnable()
+        changes: Changes = {"model_kwargs": own} if own.pop("response_format", None) else {}
+        provider, response_format = self.changed(changes | {"response_format": None}), _wire_format(given)
+        if not self.uses_responses:
+            body = self.passed_on.get("extra_body", {}) | {"response_format": response_format}
+            return provider.given({"extra_body": body}).runnable()
+        is_text = response_format["type"] == "text"
+        return provider.given({} if is_text else {"response_format": response_format}).runnable()
 
     def acceptable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         return list(messages) if self._reads_cache_markers else super().acceptable(messages)

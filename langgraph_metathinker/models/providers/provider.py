@@ -58,19 +58,15 @@ OPENAI_HINTS = frozenset(
 )
 OTHER_HINTS = frozenset(
     {
-        *("cache_control", "betas", "inference_geo", "speed", "output_config"),
-        *("safety_settings", "labels", "include_thoughts", "keep_alive", "options"),
+        *("cache_control", "betas", "inference_geo", "speed", "output_config", "container", "mcp_servers"),
+        *("safety_settings", "labels", "include_thoughts", "keep_alive", "options", "cached_content"),
     }
 )
 
 # Without one of these, the reply would answer another request.
 _ESSENTIAL = (
-    "audio",
-    "web_search_options",
-    "functions",
-    "previous_response_id",
-    "cached_content",
-    "mcp_servers",
+    *("audio", "web_search_options", "functions"),
+    *("previous_response_id", "cached_content", "mcp_servers", "container"),
 )
 
 
