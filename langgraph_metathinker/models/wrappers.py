@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import Context
 from typing import Any
 
 from langchain_core.messages import BaseMessage, SystemMessage
@@ -72,8 +73,10 @@ def resolved(model: Any, config: RunnableConfig) -> Any:
         return model.change(resolved(model.model, config))
     if isinstance(model, DynamicRunnable):
         return resolved(model.prepare(config)[0], config)
-    if is_configurable(model):  # from `init_chat_model`, which has no public way to do this
-        return resolved(model._model(config), config)
+    if is_configurable(model):  # from `init_chat_model`, which hands any attribute on to the model it picks
+        # The empty context keeps the current run's callbacks out of the copy.
+        picked = Context().run(model.with_config, configurable=config.get("configurable", {}))
+        return resolved(picked.model_copy(), config)
     return model
 
 

@@ -5,6 +5,7 @@ from langchain_openai import ChatOpenAI
 
 from langgraph_metathinker.candidates import Candidate, Price
 from langgraph_metathinker.models.ladder import load_ladder, states_useful_confidence
+from tests.docs_runner import run_page
 from tests.fakes import Scripted, scripted
 from tests.mock_provider import KEY
 from tests.production.wires import WIRES, serving
@@ -140,3 +141,7 @@ def test_confidence_counts_unless_the_model_is_small_or_may_be():
             models = {name: WIRES[provider].model(server, model=name) for name in names}
         assert {name: states_useful_confidence(Candidate(each)) for name, each in models.items()} == names
     assert states_useful_confidence(Candidate(Scripted(script={})))
+
+
+def test_the_models_page(monkeypatch):
+    assert run_page("docs/models.md", monkeypatch)["result"]["reasoning"]["answer"] == "5"

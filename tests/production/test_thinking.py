@@ -286,7 +286,8 @@ def test_vllms_refusal_of_a_cap_is_met_once_and_remembered(wording):
         return Say("Answer: 7", hidden_tokens=100)
 
     with serving("openai", vllm) as (server, model):
-        results = [call(model) for _ in range(3)]
+        ladder = load_ladder(model)
+        results = [call(ladder) for _ in range(3)]
     assert [(reply.text, caller.usage["calls"]) for reply, caller in results] == [
         ("Answer: 7", n) for n in (1, 2, 1)
     ]

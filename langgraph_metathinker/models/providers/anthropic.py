@@ -112,12 +112,9 @@ class Anthropic(Provider):
 
     def without_retries(self) -> Self:
         copy = self.changed({"max_retries": 0})
-        # The model keeps each SDK client that it was given or has made, and the settings to make one.
         for key, value in list(vars(copy.model).items()):
-            if hasattr(value, "with_options"):
+            if hasattr(value, "with_options"):  # an SDK client that the model was given or has made
                 vars(copy.model)[key] = value.with_options(max_retries=0)
-            elif key not in type(copy.model).model_fields:
-                del vars(copy.model)[key]
         return type(self)(copy.model, copy.bound)
 
     def takes_switches(self, switches: Mapping[str, Any]) -> bool:

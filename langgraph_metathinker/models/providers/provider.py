@@ -98,7 +98,9 @@ class Provider:
         if fields := {key: value for key, value in changes.items() if key in self.fields}:
             model = model.model_copy(update=fields)
             # A model that was called has cached its settings, and LangChain's reply cache keys on them.
-            vars(model).pop("_serialized", None)
+            for key, value in list(vars(model).items()):
+                if type(value) is dict and isinstance(getattr(type(model), key, None), cached_property):
+                    del vars(model)[key]
         kept = {key: value for key, value in self.bound.items() if key not in changes}
         added = {key: value for key, value in changes.items() if key in self.bound or key not in fields}
         return type(self)(model, kept | {key: value for key, value in added.items() if value is not None})
