@@ -119,16 +119,17 @@ def _without_switches(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _with_level(provider: Provider, switches: dict[str, Any]) -> Provider:
     """A request's thinking level holds unless the model has its own, or cannot think."""
-    if not switches or provider.level or provider.levels == ["none"]:
+    if not switches or provider.level or (levels := provider.safe_levels) == ["none"]:
         return provider
-    level, levels = level_in(switches), provider.levels
-    if provider.takes_switches(switches) and (level in (None, "on") or not levels or level in levels):
+    level = level_in(switches)
+    if provider.takes_switches(switches) and level in (None, "on", *levels):
         return provider.given(provider.translate(switches))
     if not level:
         return provider
     wanted = LEVELS.index(level if level in LEVELS else "medium")
-    known = [each for each in levels or LEVELS if each in LEVELS]
-    return provider.changed(provider.set_level(min(known, key=lambda each: abs(LEVELS.index(each) - wanted))))
+    return provider.changed(
+        provider.set_level(min(levels, key=lambda each: abs(LEVELS.index(each) - wanted)))
+    )
 
 
 def _with_tools(provider: Provider, tools: list[Any], given: dict[str, Any]) -> Provider:

@@ -228,7 +228,9 @@ def test_what_a_model_cannot_honour_is_named(provider, name, tools, settings, pa
         ("anthropic", "claude-haiku-5-5", None, "none", '"thinking": {"type": "disabled"}'),
         ("google", "gemini-3.6-flash", None, "xhigh", '"HIGH"'),
         ("google", "gemini-flash-lite-latest", None, "none", '"MINIMAL"'),
+        ("google", "gemini-flash-latest", None, "minimal", '"LOW"'),
         ("ollama", "qwen3:8b", None, "none", '"think": false'),
+        ("ollama", "qwen3:8b", None, "max", '"think": "high"'),
     ],
 )
 def test_a_requests_effort_holds_unless_the_candidate_has_a_level(provider, name, level, effort, sent):
@@ -237,6 +239,7 @@ def test_a_requests_effort_holds_unless_the_candidate_has_a_level(provider, name
 
 def test_a_model_that_cannot_think_gets_no_effort_and_one_that_thinks_no_temperature():
     assert "reasoning_effort" not in body_of("openai", "gpt-4.1", reasoning_effort="low")
+    assert "think" not in body_of("ollama", "llama3.2", reasoning_effort="low")
     assert "temperature" not in body_of("openai", "gpt-5.4-mini", reasoning_effort="low", temperature=0)
     assert body_of("openai", "gpt-5.4-mini", temperature=0)["temperature"] == 0
     body = body_of("anthropic", "claude-haiku-4-5", level="high", temperature=0, max_tokens=4000)
@@ -245,6 +248,18 @@ def test_a_model_that_cannot_think_gets_no_effort_and_one_that_thinks_no_tempera
         4000,
         2000,
     )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"reasoning": {"effort": "medium"}, "include": []},
+        {"thinking": {"type": "enabled", "budget_tokens": 2000}},
+    ],
+)
+def test_a_compatible_server_gets_another_apis_thinking_as_an_effort(settings):
+    body = body_of("openai", "qwen3", **settings)
+    assert (body["reasoning_effort"], set(body) & set(settings)) == ("medium", set())
 
 
 def test_a_candidates_level_also_wins_over_the_extra_body():

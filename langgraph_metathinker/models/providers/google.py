@@ -52,9 +52,14 @@ class Google(Provider):
 
     @property
     def lowest_level(self) -> str | None:
-        if self.levels and "minimal" in self.levels and not super().levels and "flash-lite" not in self.name:
-            return "low"  # not every Flash takes "minimal"
-        return "low" if self.level == "on" and not self.levels else super().lowest_level
+        if self.levels:
+            return self.safe_levels[0]
+        return "low" if self.level == "on" else super().lowest_level
+
+    @property
+    def safe_levels(self) -> list[str]:
+        is_unsure = not super().levels and "flash-lite" not in self.name  # not every Flash takes "minimal"
+        return [level for level in super().safe_levels if not (is_unsure and level == "minimal")]
 
     def set_level(self, level: str) -> Changes:
         # A level beats a budget wherever either is set, so all the old ones have to go.

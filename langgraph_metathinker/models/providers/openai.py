@@ -110,6 +110,11 @@ class OpenAI(Provider):
         return bool(_OPENAI_MODEL.match(self.name) and self.default_level)
 
     @property
+    def _has_responses(self) -> bool:
+        """Many servers have only chat completions, so a request alone does not move them to Responses."""
+        return self._is_openai_model or self.uses_responses
+
+    @property
     def _reads_cache_markers(self) -> bool:
         """Gateways pass `cache_control` on to the models that have it."""
         return "claude" in self.name or self._host.endswith("openrouter.ai")
@@ -198,11 +203,17 @@ class OpenAI(Provider):
         return self.set_level("none") | {"reasoning_effort": effort}
 
     def takes_switches(self, switches: Mapping[str, Any]) -> bool:
-        if "reasoning" in switches:
-            return isinstance(switches["reasoning"], dict) and "reasoning_effort" not in switches
-        if "reasoning_effort" in switches and self.settings.get("reasoning"):
-            return False
-        return not self._is_openai_model or set(switches) == {"reasoning_effort"}
+        if "reasoning" in switches or self.settings.get("reasoning"):
+            return (
+                self._has_responses
+                and set(switches) == {"reasoning"}
+                and isinstance(switches["reasoning"], dict)
+            )
+        own = {
+            "reasoning_effort",
+            *(() if self._is_openai_model else ("chat_template_kwargs", "enable_thinking")),
+        }
+        return switches.keys() <= own | ({"thinking"} if re.search("claude|deepseek", self.name) else set())
 
     def set_cap(self, cap: int) -> Changes:
         changes = super().set_cap(cap)
@@ -234,7 +245,8 @@ class OpenAI(Provider):
     def translate(self, settings: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(settings.get("context_management", []), list):  # Claude's, of the same name
             settings = {key: value for key, value in settings.items() if key != "context_management"}
-        view = self.given({key: settings[key] for key in _RESPONSES_SETTINGS if key in settings})
+        moving = {key: settings[key] for key in _RESPONSES_SETTINGS if key in settings}
+        view = self.given(moving) if self._has_responses else self
         arguments = Provider.translate(view, settings)
         if view.uses_responses and settings.get("logprobs") and not (self._is_reasoner and self.thinks):
             arguments["include"] = [*arguments.get("include", ()), "message.output_text.logprobs"]

@@ -154,6 +154,11 @@ class Provider:
             return ["none"]
         return self.profile.get("reasoning_effort_levels")
 
+    @property
+    def safe_levels(self) -> list[str]:
+        """The levels that a request which was written for another model may ask of this one."""
+        return [level for level in LEVELS if level in (self.levels or LEVELS)]
+
     @cached_property
     def level(self) -> str | None:
         """The level that the settings ask for: "on" if they name none, and None if they are silent."""

@@ -38,6 +38,12 @@ class Ollama(Provider):
         return ["low", "medium", "high"] if self._is_gpt_oss else None
 
     @property
+    def safe_levels(self) -> list[str]:
+        # Ollama refuses a level for a model that cannot think.
+        cannot_think = self.name.startswith(("llama", "gemma2", "gemma3", "qwen2", "mistral", "smollm2"))
+        return list(self.levels or (["none"] if cannot_think else ["none", "low", "medium", "high"]))
+
+    @property
     def default_level(self) -> str | None:
         return "medium" if self._is_gpt_oss else super().default_level
 
