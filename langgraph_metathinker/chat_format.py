@@ -118,7 +118,7 @@ def message_from_json(given: Any) -> BaseMessage:
             status = "error" if given.get("status") == "error" else "success"
             return ToolMessage(content, name=name, tool_call_id=id, status=status)
         case "function" if name:
-            return FunctionMessage(content, name=name)
+            return FunctionMessage(content=content, name=name)
         case role:
             raise ValueError(
                 f"The role must be system, developer, user, assistant or tool, not {role!r:.40}."
@@ -181,7 +181,9 @@ def items_to_chat(items: Any) -> list[Json]:
     """The Responses API's input or output items as chat messages. One turn's text and calls are joined."""
     messages: list[Json] = []
     thought: Json = {}
-    for item in items if isinstance(items, list) else [None]:
+    if not isinstance(items, list):
+        raise ValueError("`input` must be text or a list of items.")
+    for item in items:
         match item:
             case {"type": "reasoning"}:
                 parts = item["content"] if isinstance(item.get("content"), list) else []
@@ -292,7 +294,9 @@ def _calls_to_json(message: AIMessage) -> list[Json]:
 
 
 def _with_calls(message: AIMessage, calls: Any) -> AIMessage:
-    for call in calls if isinstance(calls, list) else [None]:
+    if not isinstance(calls, list):
+        raise ValueError("`tool_calls` must be a list.")
+    for call in calls:
         id, name = _at(call, "id"), _at(call, "function", "name")
         written = _at(call, "function", "arguments") or "{}"
         if not (isinstance(id, str | None) and isinstance(name, str) and isinstance(written, str)):
@@ -313,7 +317,7 @@ def _with_calls(message: AIMessage, calls: Any) -> AIMessage:
 
 def _at(value: Any, *keys: str) -> Any:
     for key in keys:
-        value = value.get(key) if isinstance(value, Mapping) else None
+        value = value.get(key) if isinstance(value, dict | Mapping) else None
     return value
 
 

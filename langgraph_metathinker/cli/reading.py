@@ -1,4 +1,4 @@
-"""How `eval`, `collect` and `tune` read question files: their options, and the preview of the first row."""
+"""How `eval`, `collect` and `tune` read files: their options, and the preview of the first row."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,12 +12,13 @@ if TYPE_CHECKING:
 
 _PANEL = "Reading files"
 _PREVIEW_CHARACTERS = 1_200
+_PREVIEWS = 8
 
 DataArgument = Annotated[
     list[str],
     typer.Argument(
-        help="JSON Lines, JSON, CSV or .xlsx files of questions or `messages`, with or without answers. "
-        "Or names: gsm8k, commonsenseqa, logiqa, aime, game24, game24-five."
+        help="Logs, or files of questions with or without answers: JSON Lines, JSON, CSV, .xlsx or a request "
+        "log. Or names: gsm8k, commonsenseqa, logiqa, aime, game24, game24-five."
     ),
 ]
 FieldOption = Annotated[
@@ -26,7 +27,7 @@ FieldOption = Annotated[
         "--field",
         metavar="ROLE=NAME",
         help="Give a field of the file its role, as in question=Body. The roles are question, context, "
-        "choices, answer, messages, system, id and ignore. Repeat it.",
+        "choices, answer, messages, system, id, feature and ignore. Repeat it.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -47,7 +48,7 @@ EncodingOption = Annotated[
     str | None,
     typer.Option(
         "--encoding",
-        help="The encoding of a CSV file that is not in UTF-8 or a Windows code page, such as shift_jis.",
+        help="The file's encoding, such as cp1250 or shift_jis, if its letters look wrong.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -90,20 +91,37 @@ def load_features(
     notes: list[str] = []
     layout = Layout(read_field_flags(field or ()), answer_as, decimal, encoding)
     features = datasets.load_features(sources, layout, notes.append, limit=limit, seed=seed)
-    for text in [*(preview(name, each.questions) for name, each in features.items()), *dict.fromkeys(notes)]:
+    shown = [preview(name, each.questions, each.count) for name, each in features.items()]
+    # The rest get only their first line.
+    shown[_PREVIEWS:] = [text.partition(" The first")[0] for text in shown[_PREVIEWS:]]
+    for text in [*shown, *dict.fromkeys(notes)]:
         err.print(text, soft_wrap=True)
     return features
 
 
-def preview(name: str, questions: list["Question"]) -> str:
-    """A data set's size, and its first row as the model will see it."""
+def preview(name: str, questions: list["Question"], total: int = 0) -> str:
+    """A data set's size, and its first row as the model will see it. `total` is the size before sampling."""
+    from langgraph_metathinker.chat_format import schema_of, tool_names
+
     first, count = questions[0], len(questions)
     unanswered = sum(question.gold is None for question in questions)
-    size = f"{count:,} question{'s' * (count > 1)}"
-    if unanswered:
+    size = f"{max(total, count):,} {'request' if first.logged else 'question'}{'s' * (max(total, count) > 1)}"
+    if total > count:
+        size += f", of which {count:,} are sampled"
+    if unanswered and not (first.logged and unanswered == count):
         size += ", with no answers" if unanswered == count else f", {unanswered:,} with no answer"
     lines = [f"{name}: {size}. The first, as the model will see it:"]
     lines += [f"  | {line}" for line in _shortened(first.transcript(), _PREVIEW_CHARACTERS).splitlines()]
+    if first.tools:
+        lines.append(f"  Tools: {_shortened(', '.join(tool_names(first.request)), 200)}")
+    if schema := schema_of(first.request):
+        lines.append(f"  Schema: {schema.get('title', 'any JSON object')}")
+    if first.logged and first.logged.reply:
+        reply = first.logged.reply
+        said = " ".join([*reply.text.split(), *(f"[{call['name']}]" for call in reply.tool_calls)])
+        lines.append(
+            f"  Logged reply{f' of {first.logged.model}' * bool(first.logged.model)}: {_shortened(said, 200)}"
+        )
     if first.gold is not None:
         wording = {chr(ord("A") + index): f") {choice}" for index, choice in enumerate(first.choices)}
         golds = " or ".join([first.gold + wording.get(first.gold, ""), *first.aliases])

@@ -1,5 +1,6 @@
 """Sort a log's requests into features, and give each feature its signature."""
 
+import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,10 +27,11 @@ OTHER = "other"
 """The feature of requests that share no template. It has no signature, so nothing is recognised as it."""
 
 _MOST_FORMS = 100
+_MOST_RARE_FORMS = 20
 _MOST_EXAMPLES = 64
-# In characters. Past the first amount, only a share of the requests that fit a known template is kept.
-_KEPT_WHOLE, _KEPT_AT_MOST = 20_000_000, 100_000_000
-_ONE_IN = 25
+# In characters. Past the first amount, a request is kept only if it is drawn by lot or fits no template yet.
+_KEPT_WHOLE, _KEPT_AT_MOST, _BETWEEN_DRAFTS = 10_000_000, 100_000_000, 3_000_000
+_DRAWN = 0.04
 
 
 class _Seen(NamedTuple):
@@ -53,26 +55,30 @@ class Grouper:
         self._own: dict[str | None, Recogniser] = {}
         self._seen: list[_Seen] = []
         self._texts: dict[str, str] = {}
-        self._added, self._kept, self._learn_at = 0, 0, _KEPT_WHOLE
+        self._kept, self._random = 0, random.Random(0)
+        # Drafts only tell which requests are worth keeping, so each is made from the newest alone.
+        self._drafts: dict[str | None, list[Form]] = defaultdict(list)
+        self._drafted: dict[str | None, Recogniser] = {}
+        self._undrafted: list[_Seen] = []
+        self._draft_at = _KEPT_WHOLE
 
     def add(self, request: Request, *, is_question: bool = False) -> None:
         """With `is_question`, the user's message is known to come from no template."""
-        outline = Outline.of(request)
-        self._added += 1
-        if self._kept > _KEPT_WHOLE and self._added % _ONE_IN:
-            known = self._recogniser.find(outline)[0]
-            if known and request.feature in (None, known):
-                return
-        if self._kept > _KEPT_AT_MOST:
+        outline, draft = Outline.of(request), self._drafted.get(request.feature)
+        is_new = self._kept < _KEPT_AT_MOST and not (draft and draft.find(outline)[0])
+        if not is_new and self._random.random() > _DRAWN / (1 + self._kept // _KEPT_AT_MOST) ** 3:
             return
         turns = tuple((each.type == "human", hash(str(each.text))) for each in outline.turns[:_MOST_EXAMPLES])
         opening = [] if outline.system else [HumanMessage(self._keep(outline.prompt))]
         short = outline._replace(system=self._keep(outline.system), turns=opening)
         self._seen.append(_Seen(request.feature, short, self._keep(outline.latest), turns, is_question))
+        self._undrafted += self._seen[-1:] if is_new else []
         self._kept += 500 + 100 * len(turns)
-        if self._kept > self._learn_at:
-            self._learn_at += _KEPT_WHOLE
-            self.learn()
+        if is_new and self._kept > self._draft_at:
+            for name, each in _by_name(self._undrafted).items():
+                self._drafts[name] += _find_forms(each)
+                self._drafted[name] = Recogniser({"known": _signature(self._drafts[name])})
+            self._undrafted, self._draft_at = [], self._kept + _BETWEEN_DRAFTS
 
     def _keep(self, text: str) -> str:
         self._kept += 0 if text in self._texts else len(text)
@@ -80,9 +86,7 @@ class Grouper:
 
     def learn(self) -> None:
         """Set `signatures`. A request with no name joins a named feature whose template it fits."""
-        named: dict[str | None, list[_Seen]] = defaultdict(list)
-        for seen in self._seen:
-            named[seen.feature].append(seen)
+        named = _by_name(self._seen)
         forms = {name: _find_forms(each) for name, each in named.items() if name}
         known = Recogniser({name: _signature(each) for name, each in _distinct(forms, _has_template).items()})
         for form in _find_forms([seen for seen in named[None] if not known.find(seen.outline)[0]]):
@@ -99,7 +103,7 @@ class Grouper:
         name, form = self._own.get(request.feature, self._recogniser).find(outline)
         if not name and not request.feature:
             name, form = self._unnamed.find(outline)
-        if request.is_bare and (is_question or not name):
+        if (is_question or not name) and not request.feature and request.is_bare:
             name = QUESTIONS
         return request.feature or name or OTHER, request.conversation or opening_key(outline, form)
 
@@ -117,6 +121,13 @@ def group_requests(requests: Sequence[Request]) -> tuple[list[str], dict[str, Si
 def signature_of(requests: Iterable[Request]) -> Signature | None:
     """One signature that fits all these requests, such as those of an agent and its subagents."""
     return group_requests([replace(request, feature=OTHER) for request in requests])[1].get(OTHER)
+
+
+def _by_name(requests: Iterable[_Seen]) -> dict[str | None, list[_Seen]]:
+    named: dict[str | None, list[_Seen]] = defaultdict(list)
+    for seen in requests:
+        named[seen.feature].append(seen)
+    return named
 
 
 def _signature(forms: Sequence[Form]) -> Signature | None:
@@ -175,7 +186,10 @@ def _system_prompts(
     by_prompt: dict[str, list[_Seen]], tools: Sequence[str]
 ) -> Iterator[tuple[str, list[str]]]:
     """Each template's pattern and texts. One that would fit any prompt is kept only if there are tools."""
-    for template in find_templates({prompt: _conversations(each) for prompt, each in by_prompt.items()}):
+    templates = find_templates({prompt: _conversations(each) for prompt, each in by_prompt.items()})
+    common = [each for each in templates if sum(len(by_prompt[text]) for text in each.texts) >= MIN_VALUES]
+    # Many prompts that are each seen once or twice are not that many features.
+    for template in common if len(templates) > len(common) + _MOST_RARE_FORMS else templates:
         if tools or not template.is_loose:
             yield template.pattern, template.texts
 
@@ -203,7 +217,7 @@ def _conversations(requests: Sequence[_Seen]) -> int:
 
 def _examples(requests: Sequence[_Seen]) -> int:
     """How many messages all these requests have before the first one that is the user's own."""
-    shared = len(commonprefix([seen.turns for seen in requests]))  # type: ignore[type-var]  # noqa: RUF071
+    shared = len(commonprefix([seen.turns for seen in requests]))  # noqa: RUF071
     following = {seen.turns[shared : shared + 1] for seen in requests}
     return shared if len(following) > 2 and all(each and each[0][0] for each in following) else 0
 

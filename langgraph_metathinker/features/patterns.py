@@ -7,7 +7,7 @@ of text that it takes, and the most bytes.
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ def is_name(value: str) -> bool:
 
 
 # From the narrowest. A narrow slot keeps an instruction that was added to a prompt from passing as data.
-_KINDS = {
+_KINDS: dict[str, Callable[[str], bool]] = {
     "name": is_name,
     "phrase": lambda value: not _SENTENCE_BREAK.search(value),
     "line": lambda value: not _LINE_BREAK.search(value),

@@ -65,7 +65,7 @@ class Outline(NamedTuple):
         fields = None if schema is None else digest(sorted(set(_field_names(schema))))[:8]
         system = list(takewhile(lambda message: isinstance(message, SystemMessage), request.messages))
         turns = request.messages[len(system) :]
-        system = system or [message for message in turns if isinstance(message, SystemMessage)]
+        system = system or [message for message in turns[:4] if isinstance(message, SystemMessage)]
         return cls(tuple(sorted(names)), fields, "\n".join(map(_text, system)), turns)
 
     def opening(self, examples: int = 0) -> BaseMessage | None:

@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import islice
 from os.path import commonprefix
 
-from langgraph_metathinker.features.patterns import Slot, is_name, write_pattern
+from langgraph_metathinker.features.patterns import Pattern, Slot, Text, is_name, write_pattern
 
 MIN_VALUES = 5
 """Fewer different texts than this in a gap do not show that it is a slot."""
@@ -26,6 +26,7 @@ _OPENING_WORDS = 4
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # in Thai, Japanese and Chinese each character counts as a word
 _LETTER = rf"[^\W{_UNSPACED}]"
 _WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:(?:[-/.@+'’]|:(?=\d)){_LETTER}+)*")
+_FULL_STOP = re.compile(r"[.?!。](?=\n|\Z)")
 _CLAUSE_END = re.compile(r"[.!?:]\s|[。：]")
 _OBJECT = re.compile(r":| (?:the|this|these|that|an?|each|every|all|it|in|into|to)\b")
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[a-z]{0,3}(?:ary|ber)|ch|il|e|y|ust|t)?"
@@ -71,8 +72,8 @@ class Template:
 
     @cached_property
     def words(self) -> list[str]:
-        """The fixed words, without names and numbers."""
-        return plain_words(" ".join(self.fixed))
+        """The first fixed words, without names and numbers."""
+        return plain_words(" ".join(self.fixed), 12)
 
     @cached_property
     def pattern(self) -> str:
@@ -137,12 +138,23 @@ def find_templates(counts: Mapping[str, int], *, of_user: bool = False) -> list[
     """
     found, pending = [], [sorted(counts)]
     while pending:
-        template = align(pending.pop())
+        texts = pending.pop()
+        if of_user and len(texts) < MIN_VALUES:  # too few to show a template
+            continue
+        template = align(texts)
         if groups := _split(template, [counts[text] for text in template.texts], of_user):
             pending += groups
         else:
             found.append(template)
-    return found
+    # Chance can split a few texts off a template that they fit.
+    common = [each for each in found if sum(counts[text] for text in each.texts) >= MIN_VALUES]
+    rare = [each for each in found if sum(counts[text] for text in each.texts) < MIN_VALUES]
+    patterns = [Pattern(each.pattern) for each in common if not each.is_loose and not of_user]
+    return common + [each for each in rare if not any(_fits(each.texts, pattern) for pattern in patterns)]
+
+
+def _fits(texts: Sequence[str], pattern: Pattern) -> bool:
+    return all(pattern.slots(Text(text)) is not None for text in texts)
 
 
 def align(texts: list[str]) -> Template:
@@ -160,7 +172,12 @@ def align(texts: list[str]) -> Template:
         gaps.append([half[0][: len(half[0]) - len(before)] for half in halves])
         fixed.append(before + landmark + after)
         rests = [half[2][len(after) :] for half in halves]
-    return Template(texts, [*fixed, tail], [*gaps, rests])
+    fixed, gaps = [*fixed, tail], [*gaps, rests]
+    for index, values in enumerate(gaps):
+        # The full stop at the end of a line belongs to the sentence before it, even if all have one.
+        if (stop := _FULL_STOP.match(fixed[index + 1])) and not all(map(is_name, values)):
+            fixed[index + 1], gaps[index] = fixed[index + 1][1:], [value + stop[0] for value in values]
+    return Template(texts, fixed, gaps)
 
 
 def _common_start(texts: Sequence[str]) -> str:
@@ -181,7 +198,9 @@ def _common_end(texts: Sequence[str]) -> str:
 def _landmark(values: Sequence[str]) -> str | None:
     """The first word, with a character on each side, that every value has exactly once."""
     distinct = sorted(set(values), key=len)
-    shortest, spans = distinct[0], [match.span() for match in _WORD.finditer(distinct[0])]
+    # All of a long text is searched only where there are enough values to be worth the time.
+    shortest = distinct[0] if len(distinct) > 2 * MIN_VALUES else distinct[0][:1000]
+    spans = [match.span() for match in _WORD.finditer(shortest)]
     more = 0 if len(distinct) > 2 * MIN_VALUES else 2  # a few values may share one word by chance
     words = Counter(
         shortest[start - 1 : (end if shortest[end : end + 1] == ":" else last) + 1]

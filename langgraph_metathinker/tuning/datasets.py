@@ -10,11 +10,16 @@ from hashlib import sha256
 from itertools import combinations_with_replacement
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import httpx
+from langchain_core.messages import BaseMessage
 
+from langgraph_metathinker.chat_format import message_from_json
 from langgraph_metathinker.domains.game24 import Game24
 from langgraph_metathinker.features import Grouper, Signature
+from langgraph_metathinker.request import Request
+from langgraph_metathinker.tuning.files import Row
 from langgraph_metathinker.tuning.formats import Tell, read_file, stream_file
 from langgraph_metathinker.tuning.questions import Question, read_question
 from langgraph_metathinker.tuning.reading.calls import read_usage
@@ -85,14 +90,14 @@ def load_features(
     grouper, named = Grouper(), _by_name(sources)
     for source in named.values():
         for row in _stream(source, layout, tell):
-            grouper.add(row.request, is_question=not (row.messages or row.logged or row.feature))
+            grouper.add(_skimmed(row), is_question=not (row.messages or row.logged or row.feature))
     grouper.learn()
 
     counts: Counter[str] = Counter()
     kept: dict[str, list[tuple[str, int, Question]]] = defaultdict(list)
     for dataset, source in named.items():
         for row in _stream(source, layout, lambda note: None):
-            name, key = grouper.place(row.request, is_question=not (row.messages or row.logged))
+            name, key = grouper.place(_skimmed(row), is_question=not (row.messages or row.logged))
             counts[name] += 1
             ranked = sha256(f"{seed} {key}".encode(errors="replace")).hexdigest(), counts[name]
             insort(kept[name], (*ranked, replace(row, dataset=dataset, feature=name, conversation=key)))
@@ -104,6 +109,25 @@ def load_features(
         )
         for name, count in counts.most_common()
     }
+
+
+class _Messages(Sequence[BaseMessage]):
+    """Makes each message only when it is read. Grouping looks at few, and making all doubles its time."""
+
+    def __init__(self, stored: Sequence[Row]) -> None:
+        self._stored = stored
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __getitem__(self, at: Any) -> Any:
+        return _Messages(self._stored[at]) if isinstance(at, slice) else message_from_json(self._stored[at])
+
+
+def _skimmed(row: Question) -> Request:
+    if row.choices or not row.messages:
+        return row.request
+    return Request(_Messages(row.messages), row.tools, row.settings, {}, row.feature, row.conversation)
 
 
 def _whole(rows: list[Question], limit: int | None) -> list[Question]:
@@ -129,23 +153,31 @@ def _by_name(sources: Sequence[str]) -> dict[str, str]:
 
 def _stream(source: str, layout: Layout | None, tell: Tell) -> Iterable[Question]:
     if "://" in source:
-        return _request_log(source)
+        return _request_log(source, tell)
     if not Path(source).is_file():
         return _named(source)
     with Path(source).open("rb") as file:
         is_database = file.read(len(_SQLITE)) == _SQLITE
-    return _request_log(source) if is_database else stream_file(Path(source), layout or Layout(), tell)
+    return _request_log(source, tell) if is_database else stream_file(Path(source), layout or Layout(), tell)
 
 
-def _request_log(location: str) -> Iterator[Question]:
+def _request_log(location: str, tell: Tell) -> Iterator[Question]:
     from langgraph_metathinker.monitoring.request_log import RequestLog
 
+    skipped = 0
     for row in RequestLog(location).rows_with_text():
         settings = dict(row["request"])
-        messages, tools = read_turns(settings.pop("messages")), settings.pop("tools", None)
-        logged = {"reply": row["reply"] and read_turns([row["reply"]])[0], "usage": read_usage(row["usage"])}
-        asked = {"messages": messages, "tools": tools, "request_settings": settings}
-        yield read_question(row | asked | {"logged": row | logged}, row["id"])
+        try:  # the log has each message as its provider wrote it, and any provider must take it
+            messages = read_turns(settings.pop("messages"))
+            reply = row["reply"] and read_turns([row["reply"]])[0]
+        except ValueError:
+            skipped += 1
+            continue
+        asked = {"messages": messages, "tools": settings.pop("tools", None), "request_settings": settings}
+        logged = row | {"reply": reply, "usage": read_usage(row["usage"])}
+        yield read_question(row | asked | {"logged": logged}, row["id"])
+    if skipped:
+        tell(f"{skipped:,} logged requests were skipped, as they hold parts that only one provider takes.")
 
 
 def _named(source: str) -> list[Question]:

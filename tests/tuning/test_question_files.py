@@ -58,6 +58,7 @@ def golds(*arguments, **layout):
         ("boolq-boolean.jsonl", "is ice colder", "Yes", "No"),
         ("ceval-columns.csv", "C) Jupiter\nD) Mercury", "C", "D"),
         ("comma-decimal.csv", "half of 5", "2.5", "25"),
+        ("cp1251.csv", "Сколько будет два плюс три?", "5", "6"),
         ("cp1252.csv", "Café:", "2.5", "2"),
         ("gold-text-differs-by-unit.csv", "C) 24 hours", "C", "A"),
         ("gpqa.csv", "A) Mars\nB) Jupiter\nC) Mercury\nD) Venus", "B", "A"),
@@ -302,6 +303,30 @@ def test_csv_as_excel_saves_it(encoding, delimiter):
     rows = [["Question", ""], ["Week 1, all", ""], ["", ""], ["Question", "Answer"], [text, "1"]]
     csv.writer(file, delimiter=delimiter).writerows(rows)
     assert read(file.getvalue().encode(encoding)) == [Question("1", text, "1")]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Яблоко?", "cp1251"),
+        ("Πόσο κάνει δύο και τρία;", "cp1253"),
+        ("Où est la crème brûlée à Noël?", "cp1252"),
+        ("Qual é a ação, em £?", "cp1252"),
+    ],
+)
+def test_a_windows_code_page_needs_no_flag(text, encoding):
+    assert read(f"question\n{text}\n".encode(encoding))[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Ile to połowa z pięciu?", "cp1250"), ("五の半分は？", "Shift-JIS")]
+)
+def test_any_other_encoding_can_be_named(text, encoding):
+    assert read(f"question\n{text}\n".encode(encoding), encoding=encoding)[0].text == text
+    row = json.dumps({"question": text}, ensure_ascii=False).encode(encoding)
+    assert read(row, name="a.jsonl", encoding=encoding)[0].text == text
+    with pytest.raises(ValueError, match="Unknown --encoding 'polish'"):
+        read("question\nWhy?\n", encoding="polish")
 
 
 def test_one_column_needs_no_quotes():

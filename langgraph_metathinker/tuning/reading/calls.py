@@ -1,5 +1,6 @@
 """Read a logged call's tools, settings, reply and usage, whichever provider's form they are in."""
 
+import json
 import re
 from typing import Any
 
@@ -36,6 +37,11 @@ _GROUPS = (
     "output_config",
     "thinking_config",
 )
+_TEXT = {"text", "content", "output"}
+_ENVELOPE = {
+    *("error", "model", "object", "choices", "candidates", "generations", "generation_info"),
+    *("usage", "usage_metadata", "response_metadata", "finish_reason", "stop_reason"),
+}
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens")
 
 
@@ -73,7 +79,7 @@ def read_tools(logged: Any) -> list[Row]:
 
 def read_settings(arguments: Row) -> Row:
     """The settings among a call's arguments, under OpenAI's names."""
-    of_responses = {
+    of_responses: Row = {
         key: literal(arguments[key]) for key in ("text", "reasoning", "tool_choice") if key in arguments
     }
     given = {key: _typed(arguments[key]) for key in _SETTINGS if key in arguments} | responses_to_chat(
@@ -161,8 +167,10 @@ def read_reply(logged: Any) -> tuple[Row | None, Row]:
                 about |= with_plain_names(logged[-1])
                 replies = [each for each in read_turns(logged) if each["role"] == "assistant"]
                 return replies[-1] if replies else None, about
-            case {"role": _} | {"kwargs": _} | {"type": "ai"} | {"tool_calls": _}:
+            case {"role": "assistant" | "model"} | {"kwargs": _} | {"type": "ai"} | {"tool_calls": _}:
                 logged = [{"role": "assistant"} | logged]
+            case dict() if logged and not logged.keys() & _ENVELOPE and not logged.keys() <= _TEXT:
+                logged = {"text": json.dumps(logged, ensure_ascii=False)}  # structured output, once parsed
             case (
                 str(text) | {"content": list(text) | str(text)} | {"text": str(text)} | {"output": str(text)}
             ):
@@ -206,6 +214,8 @@ def read_usage(logged: Any) -> UsageMetadata | None:
             for name, each in parts.items()
             if isinstance(n := _typed(each), int | float) and n > 0
         }
+    if not counts:
+        return None
 
     def most(pattern: str) -> int:
         return max((count for name, count in counts.items() if re.search(pattern, name)), default=0)

@@ -74,8 +74,10 @@ def text_of(message: Row) -> str:
 
 def first_of(fields: Any, *keys: str) -> Any:
     """The value of the first key that has one."""
-    values = (fields.get(key) for key in keys) if isinstance(fields, dict) else ()
-    return next((value for value in values if value is not None and value not in ("", [])), None)
+    for key in keys if isinstance(fields, dict) else ():
+        if fields.get(key) not in (None, "", []):
+            return fields[key]
+    return None
 
 
 def _is_pair(logged: Any) -> bool:
@@ -89,6 +91,10 @@ def _is_item(logged: Any) -> bool:
 
 def _read_message(logged: Any) -> Iterator[Row]:
     """One message may give several, since some providers put tools' results into a user's message."""
+    match logged:
+        case {"role": "system" | "user" | "assistant", "content": str()} if len(logged) == 2:
+            yield dict(logged)  # most are like this, and a large log has a million
+            return
     if isinstance(logged, str):
         logged = ["user", logged]
     if _is_pair(logged):
@@ -122,7 +128,9 @@ def _read_message(logged: Any) -> Iterator[Row]:
         message |= {"status": "error"} if fields.get("status") == "error" else {}
     if role == "assistant" and (calls := [*calls, *fields.get("invalid_tool_calls", ())] or calls_in_blocks):
         message["tool_calls"] = [_tool_call(call) for call in calls]
-    kept = ("name", "cache_control", "refusal", "reasoning_content", "extra_content")
+    if isinstance(fields.get("name"), str) and fields["name"]:
+        message["name"] = fields["name"]
+    kept = ("cache_control", "refusal", "reasoning_content", "extra_content")
     yield message | {key: fields[key] for key in kept if fields.get(key)}
 
 

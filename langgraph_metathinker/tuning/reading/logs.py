@@ -36,7 +36,8 @@ _PROVIDERS = {
 }
 _LANGFUSE_STEP = re.compile("SPAN|EVENT|AGENT|TOOL|CHAIN|RETRIEVER|EVALUATOR|EMBEDDING|GUARDRAIL")
 _CHAT_CALL = re.compile("completion|responses|messages|chat|generate_content")
-_CUT_MARKS = ("redacted-by-litellm", "litellm_truncated", "<truncated due to size exceeding limit>")
+_MASKS = ("redacted-by-litellm", "[REDACTED]", "<redacted>", "REDACTED")
+_CUT_MARKS = ("litellm_truncated", "<truncated due to size exceeding limit>", "@@@langfuseMedia:")
 _LITELLM_CUT = 2_048
 
 
@@ -222,7 +223,7 @@ def _messages(body: Row, arguments: Row) -> tuple[list[Row], list[Row]]:
     if isinstance(listed, dict) and listed.keys() & {"role", "parts"}:
         listed = [listed]
     elif isinstance(listed, dict):  # the variables of a prompt, of which only a lone one is the request
-        if len(listed) > 1 or not isinstance(*listed.values(), str):
+        if len(listed) > 1 or not all(isinstance(value, str) for value in listed.values()):
             raise Skipped(NO_REQUEST)
         listed = list(listed.values())
     elif not isinstance(listed, list):
@@ -261,9 +262,7 @@ def _is_cut(message: Row, is_litellm: bool) -> bool:
     if is_litellm and (len(text) == _LITELLM_CUT or re.search(r"\(truncated \d+ chars\)", text)):
         return True
     whole = text if isinstance(message["content"], str) else str(message["content"])
-    if text.strip("[<>]").lower() == "redacted" or "@@@langfuseMedia:" in whole:
-        return True
-    return any(mark in whole for mark in _CUT_MARKS)
+    return text in _MASKS or any(mark in whole for mark in _CUT_MARKS)
 
 
 def _from_span(span: Row) -> Row:

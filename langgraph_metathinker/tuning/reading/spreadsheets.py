@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, time
@@ -9,12 +10,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 
 from langgraph_metathinker.tuning.files import Row, at_line
 from langgraph_metathinker.tuning.reading.layout import NAMES, Layout, has_role, plain_name
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1250", "cp1251", "cp1253", "cp1255", "cp1256"]
+# Signs of the wrong code page: a word of only accented letters, or a symbol or another alphabet in a word.
+_GARBLED = re.compile(r"[À-ſ]{4}|[a-z][£¥¯³¹¾¿][a-z]|[a-z][Ͱ-ۿ]|[Ͱ-ۿ][a-z]")
 _DELIMITERS = ",;\t"
 _NO_DELIMITER = "\x1f"
 _TITLE_ROWS = 30
@@ -29,16 +32,16 @@ def read_csv(path: Path, layout: Layout, tell: Callable[[str], object]) -> tuple
     # Formulas and code look like noise to the library, so no text is too noisy, and none names its encoding.
     encodings = [layout.encoding] if layout.encoding else _ENCODINGS
     readings = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=10, preemptive_behaviour=False)
-    # The library's own ranking can prefer a code page for a file that is valid UTF-8.
-    decoded = min(readings, key=lambda reading: reading.encoding.startswith("cp"), default=None)
+    decoded = min(readings, key=_rank, default=None)
     if decoded is None or "\0" in str(decoded)[:10]:
         tried = layout.encoding or "UTF-8, UTF-16 or a Windows code page"
         raise ValueError(
             f"{path}, line 1: this is not text in {tried}. "
             "Save it as UTF-8, or name its encoding with --encoding."
         )
-    if decoded.encoding.startswith("cp") and not layout.encoding and not str(decoded).isascii():
-        tell(f"{path.name} is read as {decoded.encoding}. If its letters look wrong, give --encoding.")
+    if decoded.encoding.startswith("cp") and not layout.encoding:
+        page = min(decoded.could_be_from_charset, key=_ENCODINGS.index)
+        tell(f"{path.name} is read as {page}. If its letters look wrong, give --encoding.")
     text = io.StringIO(str(decoded), newline=None).read()
     csv.field_size_limit(max(len(text), csv.field_size_limit()))  # the default is below our own limit
 
@@ -48,6 +51,12 @@ def read_csv(path: Path, layout: Layout, tell: Callable[[str], object]) -> tuple
     if len(header) == 1:  # in a single column, a comma is part of the question
         delimiter = _NO_DELIMITER
     return _rows(path, _csv_lines(path, text, delimiter), layout), delimiter
+
+
+def _rank(reading: CharsetMatch) -> tuple[bool, int, bool]:
+    """The library's own order can put a code page before UTF-8, and reads French as Czech."""
+    garbled = len(_GARBLED.findall(str(reading)[:100_000]))
+    return reading.encoding.startswith("cp"), garbled, "cp1252" not in reading.could_be_from_charset
 
 
 def _csv_lines(path: Path, text: str, delimiter: str) -> Lines:
