@@ -281,6 +281,14 @@ def test_a_log_may_be_a_spreadsheet(layout):
     assert_is_the_call(*read_file(Path("log.csv")))
 
 
+def test_a_log_that_went_through_pandas_gives_the_same_call():
+    tools = [{"type": "function", "function": FUNCTION | {"strict": None}}]
+    changed = {"max_tokens": 50.0, "top_p": float("nan"), "tools": tools, "total_tokens": float("inf")}
+    (row,) = read(ONE_CALL["flat"] | changed | {"system": float("nan"), "answer": float("nan")})
+    assert_is_the_call(row)
+    assert type(row.settings["max_tokens"]) is int
+
+
 def test_cache_markers_writes_and_images_are_kept():
     marked = {"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
@@ -304,7 +312,9 @@ def test_a_reply_in_json_stays_as_it_was_written(reply):
 
 
 def test_structured_output_that_was_logged_as_an_object_is_the_reply():
-    (row,) = read({"type": "GENERATION", "input": [ASKED], "output": {"label": "spam", "text": "Buy"}})
+    (row,) = read(
+        {"type": "GENERATION", "traceId": "t", "input": [ASKED], "output": {"label": "spam", "text": "Buy"}}
+    )
     assert (json.loads(row.logged.reply.text), row.gold) == ({"label": "spam", "text": "Buy"}, None)
 
 
@@ -342,7 +352,7 @@ def test_rows_that_cannot_be_replayed_are_counted():
         litellm("redacted-by-litellm"),
         litellm("Dear team, ... (litellm_truncated 900 chars)"),
         litellm("x" * 2048),
-        {"type": "GENERATION", "input": json.dumps(CHAT)[:60]},
+        {"type": "GENERATION", "traceId": "t", "input": json.dumps(CHAT)[:60]},
         {"type": "GENERATION", "traceId": "t", "input": None},
         {"request": None, "response": RESPONSE},
         {"request": {"model": "m", "input": "And then?", "previous_response_id": "r1"}},

@@ -1,6 +1,7 @@
 """Read a logged call's tools, settings, reply and usage, whichever provider's form they are in."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -48,7 +49,8 @@ _CUT_OFF = ("length", "max_tokens", "max_output_tokens")
 def with_plain_names(given: Any) -> Row:
     """An object, which may be JSON in a string, with its keys in snake case."""
     given = literal(given)
-    return {plain_name(str(key)): value for key, value in given.items()} if isinstance(given, dict) else {}
+    items = given.items() if isinstance(given, dict) else ()
+    return {plain_name(str(key)): value for key, value in items if value == value}  # NaN is an empty cell
 
 
 def read_arguments(*sources: Any) -> Row:
@@ -63,17 +65,20 @@ def read_arguments(*sources: Any) -> Row:
 def read_tools(logged: Any) -> list[Row]:
     """Function tools in OpenAI's chat form. A provider's own, such as its web search, stay as they are."""
     tools = []
-    for tool in listed if isinstance(listed := literal(logged), list) else ():
-        if not isinstance(tool, dict):  # only its name was logged
+    for given in listed if isinstance(listed := literal(logged), list) else ():
+        if not isinstance(given, dict):  # only its name was logged
             continue
-        declared = first_of(tool, "functionDeclarations", "function_declarations")
-        for each in declared or [tool]:
+        declared = first_of(given, "functionDeclarations", "function_declarations")
+        for each in declared or [given]:
             if schema := declared and first_of(
                 each, "parameters", "parametersJsonSchema", "parameters_json_schema"
             ):
                 each = {"name": each["name"], "description": each.get("description") or ""}
                 each["parameters"] = _json_schema(schema)
-            tools.append(tool_to_json(each))
+            tool = tool_to_json(each)
+            if isinstance(function := tool.get("function"), dict):  # an SDK's dump has nulls
+                tool["function"] = {key: value for key, value in function.items() if value is not None}
+            tools.append(tool)
     return tools
 
 
@@ -101,7 +106,9 @@ def read_settings(arguments: Row) -> Row:
 def _typed(value: Any) -> Any:
     """Langfuse and spreadsheets keep numbers and objects as text."""
     if isinstance(value, str) and re.fullmatch(r"-?\d{1,18}(\.\d+)?", value):
-        return float(value) if "." in value else int(value)
+        value = float(value) if "." in value else int(value)
+    if isinstance(value, float):  # pandas writes 50 as 50.0, and nothing as NaN
+        return None if not math.isfinite(value) else int(value) if value.is_integer() else value
     return None if value == "" else literal(value)
 
 

@@ -34,8 +34,10 @@ _PROVIDERS = {
     **{name: name for name in ("openai", "anthropic", "google_genai", "ollama", "groq", "deepseek", "xai")},
     **dict.fromkeys(("gemini", "gcp.gemini", "gcp.gen_ai", "google"), "google_genai"),
 }
-_LANGFUSE_STEP = re.compile("SPAN|EVENT|AGENT|TOOL|CHAIN|RETRIEVER|EVALUATOR|EMBEDDING|GUARDRAIL")
-_CHAT_CALL = re.compile("completion|responses|messages|chat|generate_content")
+_LANGFUSE_STEP = re.compile("GENERATION|SPAN|EVENT|AGENT|TOOL|CHAIN|RETRIEVER|EVALUATOR|EMBEDDING|GUARDRAIL")
+_OTHER_CALL = re.compile(
+    "embedding|image|speech|transcription|moderation|rerank|_agent|_tool|retrieval|other"
+)
 _MASKS = ("redacted-by-litellm", "[REDACTED]", "<redacted>", "REDACTED")
 _CUT_MARKS = ("litellm_truncated", "<truncated due to size exceeding limit>", "@@@langfuseMedia:")
 _LITELLM_CUT = 2_048
@@ -133,14 +135,13 @@ def _is_id(value: Any) -> bool:
 
 def _is_traced(row: Row) -> bool:
     """Whether a tracing tool wrote the row. Raises Skipped for any step but a model call."""
+    step = str(row.get("type")).strip().upper()
     if "run_type" in row:
-        is_call = str(row["run_type"]).lower() == "llm"
+        is_call = str(row["run_type"]).strip().lower() == "llm"
     elif "call_type" in row:
-        is_call = not row["call_type"] or bool(_CHAT_CALL.search(str(row["call_type"])))
-    elif row.get("type") == "GENERATION" or _LANGFUSE_STEP.fullmatch(str(row.get("type"))):
-        is_call = row["type"] == "GENERATION"
-        if not row.keys() & {"trace_id", "start_time", "input"}:
-            return False
+        is_call = not _OTHER_CALL.search(str(row["call_type"]))
+    elif _LANGFUSE_STEP.fullmatch(step) and row.keys() & {"trace_id", "start_time", "model_parameters"}:
+        is_call = step == "GENERATION"
     else:  # a Langfuse trace
         return "input" in row and len(row.keys() & {"bookmarked", "html_path", "session_id", "timestamp"}) > 1
     if not is_call:
@@ -233,7 +234,9 @@ def _messages(body: Row, arguments: Row) -> tuple[list[Row], list[Row]]:
     if not (messages := read_turns([each for each in listed if not _defines_a_tool(each)])):
         raise Skipped(NO_REQUEST)
     if system := first_of(arguments, *_SYSTEM):
-        parts = literal(system) if re.match(r'\[\{"(type|text)"', str(system)[:10]) else system
+        parts = (
+            literal(system) if re.match(r'\s*\[\s*\{\s*"(type|text|content)"', str(system)[:30]) else system
+        )
         (prompt,) = read_turns([{"role": "system", "content": first_of(parts, "parts") or parts}])
         messages = [prompt] * all(text_of(prompt) != text_of(each) for each in messages[:2]) + messages
     return messages, calls.read_tools([literal(each["content"]) for each in defined])
@@ -283,7 +286,7 @@ def _from_span(span: Row) -> Row:
         "model": first_of(named, "response.model", "request.model"),
     }
     return span | {
-        "call_type": named.get("operation.name", "chat") if is_call else "none",
+        "call_type": named.get("operation.name", "chat") if is_call else "other",
         "trace_id": None,
         "request": under("request.") | request,
         "response": literal(named.get("output.messages")),
