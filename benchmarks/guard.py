@@ -168,9 +168,8 @@ def main() -> None:
     )
     different = equal_but_different(mmlu)
 
-    print(
-        f"\nFalse alarms in {AUDITS:,} audits\n\n| Healthy feature | Reverted | At most (95%) |\n|---|---|---|"
-    )
+    print(f"\nFalse alarms in {AUDITS:,} audits\n")
+    print("| Healthy feature | Reverted | At most (95%) |\n|---|---|---|")
     for name, each in baselines.items():
         for points in (0, 1)[each.is_steady :]:
             title = f"{name}, agrees with itself {each.self_agreement:.1%}, loss {points}"

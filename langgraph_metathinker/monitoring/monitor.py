@@ -82,7 +82,7 @@ class Monitor:
         answer: Answer,
         rollout: float | None = None,
     ) -> None:
-        shares = audit, config and config.audit, DEFAULT_AUDIT
+        shares = audit, config.audit if config else None, DEFAULT_AUDIT
         self.audit = next(share for share in shares if share is not None)
         if not (isinstance(self.audit, Real) and 0 <= float(self.audit) <= 1):
             raise ValueError(f"audit must be a share from 0 to 1, not {self.audit!r:.80}.")
@@ -149,7 +149,7 @@ class Monitor:
         terms = Terms(
             baseline=self._baseline.name,
             candidates=list(feature.candidates),
-            verdict=given and given.verdict,
+            verdict=given.verdict if given else None,
             max_loss=feature.max_loss,
             allowance=allowance(feature),
             tuned_rows=0 if feature.baseline_output_tokens is None else feature.n,
@@ -177,7 +177,7 @@ class Monitor:
         deployment = self._deployment_of(name)
         is_pinned = bool(request.options.get("candidate") or request.options.get("style"))
         group = reasoning["group"] if deployment and not is_pinned else None
-        shared = {
+        shared: dict[str, Any] = {
             "id": read_id(reasoning["id"]),
             "time": now,
             "day": datetime.fromtimestamp(now, UTC).date(),

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
-from sqlalchemy import Connection, Row, case, func, select
+from sqlalchemy import Connection, case, func, select
 
 from langgraph_metathinker.budget import COST_DIGITS
 from langgraph_metathinker.monitoring.database import audits, events, requests, scores
@@ -23,6 +23,8 @@ from langgraph_metathinker.monitoring.guard import (
 from langgraph_metathinker.monitoring.request_log import RequestLog
 
 State = Literal["live", "trial", "shadow", "baseline", "reverted", "unknown"]
+Totals: TypeAlias = Any
+"""A row of `_sum_requests` or `_sum_audits`."""
 
 TIMED_REQUESTS = 2_000
 """A feature's latency is that of its latest requests, this many."""
@@ -107,7 +109,7 @@ class Status(Spending):
 
 def read_status(log: RequestLog, since: datetime | None = None) -> Status:
     start = since.timestamp() if since else 0
-    status = Status(since=since and _moment(start))
+    status = Status(since=_moment(start) if since else None)
     with log.connect() as connection:
         terms, histories = read_terms(connection), read_histories(connection)
         traffic, audited = _sum_requests(connection, start), _sum_audits(connection, start, histories)
@@ -135,7 +137,7 @@ def read_status(log: RequestLog, since: datetime | None = None) -> Status:
     return status
 
 
-def _sum_requests(connection: Connection, start: float) -> Sequence[Row[Any]]:
+def _sum_requests(connection: Connection, start: float) -> Sequence[Totals]:
     keys = requests.c["day", "feature", "config", "group", "candidate"]
     is_comparable = requests.c.baseline_cost.is_not(None)
     query = select(
@@ -151,7 +153,7 @@ def _sum_requests(connection: Connection, start: float) -> Sequence[Row[Any]]:
     return connection.execute(query.where(requests.c.time >= start).group_by(*keys)).all()
 
 
-def _sum_audits(connection: Connection, start: float, histories: Mapping[str, History]) -> Sequence[Row[Any]]:
+def _sum_audits(connection: Connection, start: float, histories: Mapping[str, History]) -> Sequence[Totals]:
     lifts = {config: history.start for config, history in histories.items()}
     counts = (audits.c.time >= (case(lifts, value=audits.c.config, else_=0) if lifts else 0)).label("counts")
     keys = *audits.c["day", "feature", "config", "group", "loss"], counts
@@ -170,8 +172,8 @@ def _add_spending(
     status: Status,
     features: Mapping[str, FeatureStatus],
     days: Mapping[Any, Day],
-    traffic: Sequence[Row[Any]],
-    audited: Sequence[Row[Any]],
+    traffic: Sequence[Totals],
+    audited: Sequence[Totals],
     terms: Mapping[str, tuple[str, Terms]],
 ) -> None:
     checks = _grouped((row for row in audited if row.group == "tuned"), "config")
@@ -195,7 +197,7 @@ def _add_spending(
                 )
 
 
-def _correction(traffic: Sequence[Row[Any]], audited: Sequence[Row[Any]], tuned_rows: int) -> float:
+def _correction(traffic: Sequence[Totals], audited: Sequence[Totals], tuned_rows: int) -> float:
     """What to multiply the estimated costs at the baseline by. An audited request's is known.
 
     The others are scaled by how far off the estimate was for those. The rows that `tune` measured count as
@@ -213,7 +215,7 @@ def _correction(traffic: Sequence[Row[Any]], audited: Sequence[Row[Any]], tuned_
 
 
 def _add_traffic(
-    connection: Connection, feature: FeatureStatus, rows: Sequence[Row[Any]], start: float
+    connection: Connection, feature: FeatureStatus, rows: Sequence[Totals], start: float
 ) -> str | None:
     """Returns the config of the feature's latest request."""
     answered = Counter[str]()
@@ -235,12 +237,11 @@ def _add_traffic(
         return None
     seconds = sorted(row[0] for row in latest)
     feature.median_seconds, feature.slow_seconds = (seconds[int(at * len(seconds))] for at in (0.5, 0.95))
-    config: str | None
-    _, config, feature.rollout = latest[0]
-    return config
+    feature.rollout = latest[0].rollout
+    return latest[0].config or None
 
 
-def _add_evidence(feature: FeatureStatus, audited: Sequence[Row[Any]], feedback: Feedback) -> None:
+def _add_evidence(feature: FeatureStatus, audited: Sequence[Totals], feedback: Feedback) -> None:
     losses = Counter[float]()
     for row in audited:
         feature.audits += row.n
@@ -291,7 +292,7 @@ def _loss(observations: Counter[float]) -> Loss | None:
     return Loss(observations.total(), *(round(100 * each, 3) for each in bounded_mean(observations)))
 
 
-def _grouped(rows: Iterable[Row[Any]], key: str) -> defaultdict[Any, list[Row[Any]]]:
+def _grouped(rows: Iterable[Totals], key: str) -> defaultdict[Any, list[Totals]]:
     groups = defaultdict(list)
     for row in rows:
         groups[getattr(row, key)].append(row)

@@ -10,7 +10,7 @@ from os import PathLike
 from typing import Any, TypeAlias
 from uuid import UUID
 
-from sqlalchemy import Connection, Row, delete, select, tuple_
+from sqlalchemy import Connection, delete, select, tuple_
 from sqlalchemy.exc import SQLAlchemyError
 
 from langgraph_metathinker.monitoring import database
@@ -179,8 +179,8 @@ def read_id(id: object) -> str:
         raise ValueError(f'{id!r:.80} is not the id of a request. Give reasoning["id"].') from None
 
 
-def _with_text(row: Row[Any]) -> dict[str, Any]:
-    answer = {"reply": None, "model": None, "usage": None, "seconds": None}
+def _with_text(row: Any) -> dict[str, Any]:
+    answer: dict[str, Any] = dict.fromkeys(("reply", "model", "usage", "seconds"))
     if row.is_baseline:
         usage = {name: getattr(row, name) for name in _USAGE}
         answer = {
