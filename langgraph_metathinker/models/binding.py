@@ -9,9 +9,10 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableBinding
 
 from langgraph_metathinker.candidates import LEVELS
+from langgraph_metathinker.chat_format import tool_to_json
 from langgraph_metathinker.models.loading import ChatModel
 from langgraph_metathinker.models.providers import Provider, provider_of, providers_of, with_bound, with_each
-from langgraph_metathinker.models.providers.arguments import ToolChoice, in_chat_form
+from langgraph_metathinker.models.providers.arguments import ToolChoice, is_function
 from langgraph_metathinker.models.providers.arguments import Unsupported as Unsupported
 from langgraph_metathinker.models.providers.openai import OpenAI
 from langgraph_metathinker.models.providers.provider import SAMPLING_FIELDS, SWITCHES, level_in
@@ -77,7 +78,8 @@ def acceptable_messages(model: Any, messages: Sequence[BaseMessage]) -> list[Bas
 
 
 def _bind(provider: Provider, request: Request) -> Any:
-    settings, tools = _given(request.settings), [in_chat_form(tool) for tool in request.tools]
+    settings = _given(request.settings)
+    tools = [tool_to_json(tool) if is_function(tool) else tool for tool in request.tools]  # no flat ones
     for_tools = {key: settings.pop(key) for key in _TOOL_SETTINGS if key in settings}
     structured = dict(request.settings.get("structured_output") or {})
     structured.pop("include_raw", None)

@@ -8,6 +8,7 @@ from operator import add
 import pytest
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
@@ -135,6 +136,13 @@ def test_a_wrapped_model_keeps_its_own_arguments_and_the_request_wins(mocks):
     server, model = mocks["openai"]
     send(model.bind(seed=1, temperature=1, extra_body={"a": 1}).with_retry(), TOOLS, temperature=0, b=2)
     assert server.requests[-1].body.items() >= {"seed": 1, "temperature": 0, "a": 1, "b": 2}.items()
+
+
+def test_a_chain_takes_no_settings_and_no_format(mocks):
+    chain = RunnableLambda(lambda messages: messages) | mocks["openai"][1]
+    assert send(chain, temperature=0, max_tokens=9, reasoning_effort="low").text == LABEL
+    with pytest.raises(Unsupported, match="response_format"):
+        send(chain, response_format=STRICT)
 
 
 CLIENT = {

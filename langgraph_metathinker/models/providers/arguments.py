@@ -1,13 +1,15 @@
 """Read the arguments of a call, which each provider and client spells in its own way."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
+from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel
+
+from langgraph_metathinker.chat_format import tool_names
+from langgraph_metathinker.request import Request
 
 
 class Unsupported(ValueError):
@@ -37,36 +39,25 @@ class ToolChoice:
             return cls("required", (given,) if isinstance(given, str) else tuple(given))
         inner = given.get("allowed_tools") or given.get("function_calling_config") or given
         if "mode" in inner:
-            names = inner.get("allowed_function_names") or map(tool_name, inner.get("tools", ()))
+            names = inner.get("allowed_function_names") or _names(inner.get("tools", ()))
             return cls("required" if (mode := inner["mode"].lower()) == "any" else mode, tuple(names))
-        return cls.read(tool_name(given))
+        return cls.read(_names([dict(given)])[0])
 
     @property
     def forced_name(self) -> str | None:
         """The tool that must be called, if there is just one."""
         return self.names[0] if self.mode == "required" and len(self.names) == 1 else None
 
-
-def tool_name(tool: Any) -> str:
-    """A tool's name, or the type of one that the provider runs itself."""
-    if isinstance(tool, BaseTool):
-        return tool.name
-    described = tool if isinstance(tool, Mapping) else convert_to_openai_tool(tool)
-    inner = described.get("function") or described.get("custom") or described
-    return str(inner.get("name") or inner.get("title") or inner.get("type"))
+    def allowed(self, tools: list[Any]) -> list[Any]:
+        """The tools to offer a model that cannot be told which of them it may call."""
+        if self.forced_name or not self.names:
+            return tools
+        return [tool for tool, name in zip(tools, _names(tools), strict=True) if name in self.names]
 
 
 def is_function(tool: Any) -> bool:
     """Whether a tool is a function in OpenAI's form."""
     return isinstance(tool, Mapping) and tool.get("type") == "function"
-
-
-def in_chat_form(tool: Any) -> Any:
-    """The Responses API's flat functions, nested as every LangChain model reads them."""
-    if not is_function(tool) or "function" in tool:
-        return tool
-    function = {key: tool[key] for key in ("name", "description", "parameters", "strict") if key in tool}
-    return {key: value for key, value in tool.items() if key not in function} | {"function": function}
 
 
 def json_schema_of(response_format: Any) -> dict[str, Any] | None:
@@ -86,6 +77,10 @@ def as_response_format(schema: dict[str, Any]) -> dict[str, Any]:
     """The inverse of `json_schema_of`."""
     named = {"name": schema.get("title", "response"), "schema": schema}
     return {"type": "json_schema", "json_schema": named} if schema else {"type": "json_object"}
+
+
+def _names(tools: Sequence[Any]) -> list[str]:
+    return tool_names(Request((), tools))
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,8 @@ import langchain_openai
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
-from langgraph_metathinker.models.providers.google import CALL_EXTRAS, UNSIGNED, signatures_of
+from langgraph_metathinker.chat_format import CALL_EXTRAS
+from langgraph_metathinker.models.providers.google import UNSIGNED, signatures_of
 
 _FIELDS = ("reasoning_content", "extra_content")
 _NEEDS_REASONING = re.compile(r"^deepseek-(reasoner|v[4-9])")

@@ -7,11 +7,9 @@ from typing import Any, Self
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from langgraph_metathinker.chat_format import CALL_EXTRAS
 from langgraph_metathinker.models.providers.arguments import ToolChoice
 from langgraph_metathinker.models.providers.provider import LEVEL_BUDGETS, Changes, Provider, ending_with_user
-
-CALL_EXTRAS = "tool_call_extra_content"
-"""Where an AIMessage's `additional_kwargs` keep each tool call's `extra_content`, by the call's id."""
 
 # Where ChatGoogleGenerativeAI keeps each call's signature. Stored threads hold this key, so it is stable.
 _SIGNATURES = "__gemini_function_call_thought_signatures__"

@@ -14,7 +14,6 @@ from langgraph_metathinker.models.providers.arguments import (
     Unsupported,
     as_response_format,
     json_schema_of,
-    tool_name,
 )
 from langgraph_metathinker.models.wrappers import own_name, with_arguments
 
@@ -40,6 +39,10 @@ SWITCHES = (
     *("thinking_level", "effort", "reasoning_effort", "thinking_budget", "thinking_config"),
     *("thinking", "reasoning", "reasoning_config", "enable_thinking", "chat_template_kwargs"),
 )
+_IN_A_SWITCH = (
+    *("effort", "thinking_level", "enabled", "enable_thinking"),
+    *("type", "thinking_budget", "max_tokens"),
+)
 
 # Where a thinking budget is kept, and what turns that thinking off.
 _BUDGETS = {
@@ -49,23 +52,19 @@ _BUDGETS = {
 }
 
 # Arguments that only one provider's API has. A reply without them is still the reply that was asked for.
-OPENAI_HINTS = frozenset(
-    {
-        *("store", "metadata", "user", "safety_identifier", "service_tier", "verbosity", "prediction"),
-        *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "modalities", "moderation"),
-        *("include", "truncation", "text", "extra_body"),
-    }
+_OPENAI_HINTS = (
+    *("store", "metadata", "user", "safety_identifier", "service_tier", "verbosity", "prediction"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "modalities", "moderation"),
+    *("include", "truncation", "text", "extra_body"),
 )
-OTHER_HINTS = frozenset(
-    {
-        *("cache_control", "betas", "inference_geo", "speed", "output_config", "container", "mcp_servers"),
-        *("safety_settings", "labels", "include_thoughts", "keep_alive", "options", "cached_content"),
-    }
+OTHER_HINTS = (
+    *("cache_control", "betas", "inference_geo", "speed", "output_config", "container", "mcp_servers"),
+    *("safety_settings", "labels", "include_thoughts", "keep_alive", "options", "cached_content"),
 )
 
 # Without one of these, the reply would answer another request.
 _ESSENTIAL = (
-    *("audio", "web_search_options", "functions"),
+    *("audio", "web_search_options", "functions", "response_format"),
     *("previous_response_id", "cached_content", "mcp_servers", "container"),
 )
 
@@ -204,7 +203,7 @@ class Provider:
 
     def takes_switches(self, switches: Mapping[str, Any]) -> bool:
         """Whether these thinking settings of a request are in this provider's own words."""
-        return True
+        return not self.fields or "reasoning_effort" in switches or switches.keys() <= self.fields.keys()
 
     # Output caps
 
@@ -231,8 +230,8 @@ class Provider:
 
     def takes(self, name: str) -> bool:
         """Whether a call may have this argument. A class that we do not know gets all but hints."""
-        is_hint = name in OPENAI_HINTS or name in OTHER_HINTS
-        return not is_hint or (name in self.fields and name != "metadata")
+        is_hint = name in _OPENAI_HINTS or name in OTHER_HINTS
+        return bool(self.fields) and (not is_hint or (name in self.fields and name != "metadata"))
 
     def translate(self, settings: dict[str, Any]) -> dict[str, Any]:
         """A request's settings under this provider's names and within its limits, less those it refuses."""
@@ -240,7 +239,7 @@ class Provider:
         arguments = {key: value for key, value in settings.items() if self.takes(key) and key not in refused}
         if missing := next((key for key in _ESSENTIAL if key in settings and key not in arguments), None):
             raise Unsupported(missing, self.name)
-        if caps := _caps_in(settings):
+        if self.fields and (caps := _caps_in(settings)):  # a chain takes no arguments
             arguments = {key: value for key, value in arguments.items() if key not in caps}
             name, cap = next(iter(caps.items()))
             arguments[self.cap_argument(name)] = min(cap, self.profile.get("max_output_tokens") or cap)
@@ -269,12 +268,10 @@ class Provider:
     def tool_arguments(self, tools: list[Any], choice: ToolChoice, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments of `bind_tools`, from the request's own."""
         arguments = {key: value for key, value in given.items() if key != "response_format"}
-        if choice.names and not choice.forced_name:
-            tools = [tool for tool in tools if tool_name(tool) in choice.names]
         if choice.mode:
             mode = "any" if choice.mode == "required" else choice.mode
             arguments["tool_choice"] = choice.forced_name or mode
-        return arguments | {"tools": [self.own_tool(tool) for tool in tools]}
+        return arguments | {"tools": [self.own_tool(tool) for tool in choice.allowed(tools)]}
 
     def own_tool(self, tool: Any) -> Any:
         """A tool as this provider's `bind_tools` takes it."""
@@ -350,16 +347,7 @@ def _without_markers(message: BaseMessage) -> BaseMessage:
 
 def _level_in(switch: Any) -> str | None:
     if isinstance(switch, Mapping):
-        keys = (
-            "effort",
-            "thinking_level",
-            "enabled",
-            "enable_thinking",
-            "type",
-            "thinking_budget",
-            "max_tokens",
-        )
-        return next(filter(None, (_level_in(switch.get(key)) for key in keys)), None)
+        return next(filter(None, (_level_in(switch.get(key)) for key in _IN_A_SWITCH)), None)
     if switch is None:
         return None
     word = str(getattr(switch, "value", switch)).lower()
@@ -378,9 +366,8 @@ def _caps_in(settings: Mapping[str, Any]) -> dict[str, int]:
 
 def _within(settings: Mapping[str, Any], cap: int) -> Changes:
     """The changes that keep one group of settings within the cap."""
-    return {field: min(own, cap) for field, own in _caps_in(settings).items()} | _budgets_within(
-        settings, cap
-    )
+    lowered = {field: min(own, cap) for field, own in _caps_in(settings).items()}
+    return lowered | _budgets_within(settings, cap)
 
 
 def _budgets_within(settings: Mapping[str, Any], cap: int) -> Changes:
