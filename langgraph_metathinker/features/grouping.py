@@ -201,7 +201,8 @@ def _user_messages(by_prompt: dict[str, list[_Seen]]) -> Iterator[tuple[str, lis
     free.difference_update(template.texts[0] for template in templates)
     for template in find_templates(dict.fromkeys(free, 1), of_user=True) if free else ():
         # Among thousands of questions, a handful open alike by chance.
-        needed = min(len(free) / 50, 20) if len(template.words) >= 12 else len(free) / 50
+        share = 0.02 if ":" in "".join(template.fixed) else 0.05
+        needed = min(share * len(free), 20 if len(template.words) >= 12 else len(free))
         if template.frames_a_message and len(template.texts) >= needed:
             templates.append(template)
     yield from ((template.pattern, template.texts) for template in templates)

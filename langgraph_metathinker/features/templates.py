@@ -8,11 +8,12 @@ that may suit only one of them.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from os.path import commonprefix
+from typing import NamedTuple
 
 from langgraph_metathinker.features.patterns import Pattern, Slot, Text, is_name, write_pattern
 
@@ -27,6 +28,11 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # in Thai, Japanese and Chinese each c
 _LETTER = rf"[^\W{_UNSPACED}]"
 _WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:(?:[-/.@+'’]|:(?=\d)){_LETTER}+)*")
 _FULL_STOP = re.compile(r"[.?!。](?=\n|\Z)")
+_SENTENCE_END = re.compile(r"\n|(?<=\w\w[.!?]) |(?<=。)")
+_PARTICLES = {
+    *("de", "la", "le", "da", "di", "del", "dos", "van", "von", "der", "al", "bin"),
+    *("at", "am", "pm"),
+}
 _CLAUSE_END = re.compile(r"[.!?:]\s|[。：]")
 _OBJECT = re.compile(r":| (?:the|this|these|that|an?|each|every|all|it|in|into|to)\b")
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[a-z]{0,3}(?:ary|ber)|ch|il|e|y|ust|t)?"
@@ -39,26 +45,50 @@ _DATE = re.compile(
 # What the text before a gap says about it.
 _RETRIEVED = (
     r"(?:context|doc(?:ument)?|passage|source|article|excerpt|extract|snippet|chunk|knowledge|retrieved"
-    r"|reference|fact|information|result|faq|memor(?:y|ie)|history|profile|note|background)s?(?![a-z])"
+    r"|reference|fact|information|result|faq|memor(?:y|ie)|history|profile|note|background"
+    r"|handbook|manual|polic(?:y|ie))s?(?![a-z])"
 )
 _FIELD = (
     r"(?:text|ticket|email|review|message|question|query|input|data|content|user|customer|name|account"
     r"|plan|tier|locale|language|date|time|product|order|topic)s?(?![a-z])"
 )
 _LABEL_END = r"(?:[:：=>]|```\w*|\"\"\"|---)[\s\"'`*-]*"
-_TASK = re.compile(r"(?i)\b(?:task|instruction|job|goal|role|mode|action|rule|format)s?\W*(?:is\W*)?\Z")
+_TASK = re.compile(
+    r"(?i)\b(?:task|instruction|job|goal|role|mode|action|rule|format|feature|prompt)s?\W*(?:is |number )?\Z"
+)
+_SUBJECT = re.compile(r"(?i)\b(?:the|an?|into|(?:reply|answer|respond|translate)[^.\n]{0,30} (?:in|to)) \Z")
+_LIST = re.compile(r"[^\d,]+(?:, [^\d,]+)+")
 _LABEL = re.compile(rf"{_LABEL_END}\Z")
 _DATA = re.compile(
     rf"(?i)(?<![a-z])(?:{_RETRIEVED}|{_FIELD})[^\n.:]{{0,30}}\s*{_LABEL_END}\Z"
-    rf"|(?:following|this|these)\b[^\n.]{{0,20}}\b(?:{_RETRIEVED}|{_FIELD})[^\n]{{0,80}}\n\s*\Z"
+    rf"|(?:following|this|these|from|us(?:e|ing))\b[^\n.]{{0,20}}\b(?:{_RETRIEVED}|{_FIELD})[^\n]{{0,80}}\n\s*\Z"
     rf"|\b(?:{_RETRIEVED}|{_FIELD}) below[^\n]{{0,80}}\n\s*\Z"
     # Retrieved text goes on to the end of its line, or of its list.
-    rf"|(?:(?<![a-z]){_RETRIEVED}[^\n.:]{{0,30}}{_LABEL_END}|#+ [\w ]{{0,20}}{_RETRIEVED}\s+)"
+    rf"|(?:(?<![a-z]){_RETRIEVED}[^\n.:]{{0,30}}{_LABEL_END}|#+ [\w ]{{0,20}}{_RETRIEVED}[\w ]{{0,20}}\s+)"
     r"(?:(?:[^\n]*\n+(?=[-*\[\d]))*[^\n]*)\Z(?<!>)"
 )
 _FIELD_VALUE = re.compile(r"\A(?:\S+ ){0,3}?\S*(?:\n|\w\w\w\. )")
 _SENTENCE = re.compile(r"(?:\A|\n|[.!?] )[^\0\n.!?]*\w\W?\w[^\0\n.!?]*(?:[.!?:。：]|\n)")
 _CLOSING_TAG = re.compile(r"</\w+>")
+
+
+class _Gap(NamedTuple):
+    """What the text around a gap says about it."""
+
+    is_data: bool
+    is_task: bool
+    is_choice: bool
+    """A capitalised word here is more likely a verb or a subject than a name."""
+    is_inline: bool
+
+    @classmethod
+    def between(cls, before: str, after: str, *, is_open: bool) -> "_Gap":
+        """With `is_open`, any label counts as one of data."""
+        is_task = bool(_TASK.search(before[-40:]))
+        is_verb = re.search(r"(?:\A|[.!?] |\n)\Z", before[-2:]) and _OBJECT.match(after)
+        is_data = (is_open and _LABEL.search(before[-20:])) or _DATA.search(_CLOSING_TAG.split(before)[-1])
+        is_choice = is_task or bool(is_verb or _SUBJECT.search(before[-60:]))
+        return cls(bool(is_data) and not is_task, is_task, is_choice, not before.rstrip(" ").endswith("\n"))
 
 
 @dataclass
@@ -114,7 +144,7 @@ class Template:
         if len(self.words) >= 12 and (free or "?" not in "".join(self.fixed)):
             return True
         first, last = self.fixed[0], self.fixed[-1]
-        is_introduced = bool(re.search(r"\w\w[^\n?]*(?:[:：]|\n|>)", first))
+        is_introduced = bool(re.search(r"\w\w[^\n?]*(?:[:：]|\n|>)|^(?:\w+ ){2,}\w+\. ", first))
         is_followed = "\n" in last and len(plain_words(last.split("\n", 1)[1])) > 1
         return bool(free) and (is_introduced or is_followed)
 
@@ -165,7 +195,7 @@ def align(texts: list[str]) -> Template:
     tail = _common_end([text[len(head) :] for text in texts])
     rests = [text[len(head) : len(text) - len(tail)] for text in texts]
     fixed, gaps = [head], []
-    while landmark := _landmark(rests):
+    while landmark := _end_of_name(fixed[-1], rests) or _landmark(rests):
         halves = [rest.partition(landmark) for rest in rests]
         before = _common_end([half[0] for half in halves])
         after = _common_start([half[2] for half in halves])
@@ -193,6 +223,13 @@ def _common_end(texts: Sequence[str]) -> str:
     if len({text[-1:] for text in texts}) > 1:
         return ""
     return _common_start([text[::-1] for text in texts])[::-1]
+
+
+def _end_of_name(before: str, values: Sequence[str]) -> str | None:
+    """A line break, if every value ends the line with a name."""
+    if not before.endswith(" ") or not all("\n" in value[:60] for value in values):
+        return None
+    return "\n" if all(_is_named(value.partition("\n")[0]) for value in set(values)) else None
 
 
 def _landmark(values: Sequence[str]) -> str | None:
@@ -234,33 +271,45 @@ def _instructions(template: Template, counts: Sequence[int], of_user: bool) -> I
     """For each place that holds one of a few instructions, a key to the one that each text has there."""
     total, before = sum(counts), ""
     for fixed, values, after in zip(template.fixed, template.gaps, template.fixed[1:], strict=False):
-        before = (before + fixed)[-1000:]
-        is_task = bool(_TASK.search(before[-40:]))
-        is_verb = is_task or bool(re.search(r"(?:\A|[.!?] |\n)\Z", before[-2:]) and _OBJECT.match(after))
-        distinct = set(values)
-        has_label = bool(_LABEL.search(before[-20:])) and (
-            of_user or len(distinct) > _MOST_SHORT_INSTRUCTIONS
-        )
-        is_data = not is_task and (has_label or bool(_DATA.search(_CLOSING_TAG.split(before)[-1])))
-        is_inline = is_data and not before.rstrip(" ").endswith("\n")
+        before, distinct = (before + fixed)[-1000:], set(values)
+        gap = _Gap.between(before, after, is_open=of_user or len(distinct) > _MOST_SHORT_INSTRUCTIONS)
         before += min(values, key=len)
-        if not is_verb and _are_names(distinct):
-            continue
-        if is_inline and all(map(_FIELD_VALUE.match, distinct)):  # the label is for those few words alone
-            values, is_data = [_FIELD_VALUE.sub("", value, count=1) for value in values], False
         is_short = all(len(value.encode(errors="replace")) <= 20 for value in distinct)
-        limit = _MOST_SHORT_INSTRUCTIONS if is_data or (is_short and not is_task) else _MOST_INSTRUCTIONS
-        for keys in _keys(values, is_data, is_verb):
-            seen = _tally(keys, counts)
-            if len(seen) == 1:
+        is_narrow = gap.is_data or (is_short and not gap.is_task)
+        limit = _MOST_SHORT_INSTRUCTIONS if is_narrow else _MOST_INSTRUCTIONS
+        if _are_names(distinct):
+            is_choice = gap.is_choice or all(map(_LIST.fullmatch, distinct))
+            if is_choice and 1 < len(distinct) <= limit and (total >= 3 * len(distinct) or gap.is_task):
+                yield values
+            continue
+        is_data = gap.is_data
+        if is_data and gap.is_inline and all(map(_FIELD_VALUE.match, distinct)):  # the label is for those
+            values, is_data = [_FIELD_VALUE.sub("", value, count=1) for value in values], False
+        for keys in _keys(values, is_data=is_data, is_verb=gap.is_choice, by_sentence=not of_user):
+            if len(seen := _tally(keys, counts)) == 1:
                 continue
             top, most = next(each for each in seen.most_common() if each[0])
             is_few = len(distinct) < MIN_VALUES and not (is_data or of_user)
-            is_repeated = len(seen) <= limit and total >= 3 * len(seen) and most > 2
-            is_common = most >= max(MIN_VALUES, total / 4)
-            is_unlike = is_few or (template.is_loose and not is_data and max(seen.values()) > 1)
-            if is_unlike or ((is_repeated or is_common) and _is_instruction(top, keys, values, is_data)):
+            if is_few or (template.is_loose and not is_data and max(seen.values()) > 1):
                 yield keys
+                continue
+            is_repeated = len(seen) <= limit and total >= 3 * len(seen) and most > 2
+            if not (is_repeated or most >= max(MIN_VALUES, total / 4)):
+                continue
+            # What is left of a user's message without its instruction must differ in more than names.
+            having = [text for text, key in zip(template.texts, keys, strict=True) if key == top]
+            has_more = not of_user or len(set(map(_outer_words, _spread(having)))) > 1
+            if has_more and _is_instruction(top, keys, values, is_data):
+                yield keys
+
+
+def _spread(texts: list[str]) -> list[str]:
+    """A few from all over a sorted list."""
+    return texts[:: len(texts) // 50 + 1]
+
+
+def _outer_words(text: str) -> tuple[str, ...]:
+    return *plain_words(text[:2000]), *plain_words(text[-2000:])
 
 
 def _are_names(values: set[str]) -> bool:
@@ -273,25 +322,29 @@ def _are_names(values: set[str]) -> bool:
 
 
 def _is_named(value: str) -> bool:
-    """It has a name or a number, and between those only short words, as in "Mira de la Cruz"."""
+    """It is names and numbers, with at most such words between them as "Mira de la Cruz" has."""
     words = _WORD.findall(value) if is_name(value) else []
-    return bool(words) and not _is_plain(words[0]) and not (_is_plain(words[-1]) and words[-1].islower())
+    lower = {word for word in words if word.isalpha() and word.islower()}
+    return not all(map(_is_plain, words)) and lower <= _PARTICLES
 
 
-def _keys(values: Sequence[str], is_data: bool, is_verb: bool) -> Iterator[list[str]]:
-    """For each line near an end of the gap, how it opens in each value. Data itself starts at the first."""
-    tops = [_lines(value[:20_000].split("\n", 2 * _EDGE_LINES)[: 2 * _EDGE_LINES]) for value in values]
-    ends = [_lines(value[-20_000:].rsplit("\n", 2 * _EDGE_LINES)[1:])[::-1] for value in values]
-    for lines, first in ((tops, int(is_data)), (ends, 0)):
-        for index in range(first, min(max(map(len, lines)), _EDGE_LINES)):
-            verb = is_verb and lines is tops and not index
-            yield [_opening(each[index], verb) if index < len(each) else "" for each in lines]
-    if not is_data:
-        yield [" ".join(plain_words(value[-100:])[-_OPENING_WORDS:]) for value in values]
+def _keys(values: Sequence[str], *, is_data: bool, is_verb: bool, by_sentence: bool) -> Iterator[list[str]]:
+    """For each line or sentence near an end of the gap, how it opens or closes in each value."""
+    split = _SENTENCE_END.split if by_sentence else str.splitlines
 
+    def first(lines: Iterable[str]) -> list[str]:
+        kept = (line for line in lines if line.strip() and (is_verb or not _is_named(line)))
+        return list(islice(kept, _EDGE_LINES))
 
-def _lines(lines: list[str]) -> list[str]:
-    return [line for line in lines if line.strip()]
+    tops = [first(split(value[:3000])) for value in values]
+    ends = [first(reversed(split(value[-3000:]))) for value in values]
+    for units in (tops, ends):
+        is_top = units is tops
+        for index in range(is_top and is_data, max(map(len, units))):  # data itself starts at the first
+            found = [each[index] if index < len(each) else "" for each in units]
+            yield [_opening(text, is_verb and is_top and not index) for text in found]
+            if not is_data:
+                yield [" ".join(plain_words(text[-100:])[-_OPENING_WORDS:]) for text in found]
 
 
 def _opening(line: str, is_verb: bool = False) -> str:
@@ -309,7 +362,7 @@ def _opening(line: str, is_verb: bool = False) -> str:
 def _is_instruction(key: str, keys: Sequence[str], values: Sequence[str], is_data: bool) -> bool:
     """Retrieved text is repeated too, but it moves about, or else it is all that the gap holds."""
     having = [value for value, each in zip(values, keys, strict=True) if each == key]
-    if is_data and (len(key.split()) < 3 or len({_opening(value.lstrip()) for value in having[:200]}) < 3):
+    if is_data and (len(key.split()) < 3 or len({_opening(value.lstrip()) for value in _spread(having)}) < 3):
         return False
     words = r"\b[^\n]{1,40}?\b".join(map(re.escape, key.split()))
     if not (found := re.search(rf"(?:{re.escape(key)}|{words})[^\n.]{{0,40}}", having[0])):

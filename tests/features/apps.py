@@ -159,6 +159,27 @@ APPS = {
     "a name, the task, documents": with_each(
         lambda rng, task: f"{PREAMBLE}\nCustomer: {name(rng)}\n{task}\n{passage(rng)}"
     ),
+    "a fact, then the task": with_each(
+        lambda rng, task: f"You work at Acme. Context: {rng.choice(FACTS)} {task}"
+    ),
+    "a heading": with_each(lambda rng, task: f"{task}\n\n## Knowledge base\n{rng.choice(FEW)}\n\nBe brief."),
+    "a task between texts": with_each(
+        lambda rng, task: f"{PREAMBLE} {passage(rng, 1)} {task} {passage(rng)}"
+    ),
+    "lists of labels": with_each(
+        lambda rng, task: f"Classify the message. Labels: {task}", ["Bug, Bill", "Good, Bad", "Spam, Ham"]
+    ),
+    "titles": with_each(
+        lambda rng, task: f"You are the {task} Agent of Acme.", ["Billing", "Legal", "Sales"]
+    ),
+    "languages": with_each(lambda rng, task: f"Translate this into {task}.", ["French", "German", "Python"]),
+    "a quoted message": [
+        user(lambda rng, task=task: f'A message from {name(rng)}:\n"""\n{passage(rng)}\n"""\n{task}')
+        for task in TASKS
+    ],
+    "an instruction on the message's line": [
+        user(lambda rng, task=task: f"{task} {sentence(rng)}") for task in TASKS
+    ],
     "chinese": with_each(
         lambda rng, task: f"你是商店的客服助手，今天是{moment(rng):%Y-%m-%d}。{task}",
         ["请判断这条消息的情感。", "请用一句话总结这条消息。", "把消息翻译成英文。"],
