@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from langchain_core.messages import HumanMessage
 
+from langgraph_metathinker.features.instructions import find_templates
 from langgraph_metathinker.features.patterns import Slot
 from langgraph_metathinker.features.recognition import (
     QUESTIONS,
@@ -20,7 +21,7 @@ from langgraph_metathinker.features.recognition import (
     name_feature,
     opening_key,
 )
-from langgraph_metathinker.features.templates import MIN_VALUES, align, find_templates, plain_words
+from langgraph_metathinker.features.templates import MIN_VALUES, align, plain_words
 from langgraph_metathinker.request import Request
 
 OTHER = "other"

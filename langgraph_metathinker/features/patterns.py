@@ -7,13 +7,15 @@ of text that it takes, and the most bytes.
 
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 _ANCHOR_BYTES = 8
 _LOW_HALVES = b"0123456789abcdef" * 16
 _NAME_BYTES = 100
+_MOST_RETRIES = 100
 _PART = re.compile(r"(\d+):([0-9a-f]{8}):([0-9a-f]{1,8})|\{(name|phrase|line|text)(?::(\d+))?\}")
 _LINE_BREAK = re.compile(r"\n|[^\W\d]: ")
 _SENTENCE_BREAK = re.compile(r"\n|\w{3}[.!?]\s|。.")
@@ -47,6 +49,10 @@ class Slot(NamedTuple):
         longest = max(len(_encoded(value)) for value in values)
         return cls(kind, _NAME_BYTES if kind == "name" and longest < _NAME_BYTES else 4 * longest + 100)
 
+    def beside(self, other: "Slot") -> "Slot":
+        """One slot for the text of both."""
+        return self if self == other == Slot() else Slot("text", self.limit + other.limit)
+
     def __str__(self) -> str:
         return "{name}" if self == Slot() else f"{{{self.kind}:{self.limit}}}"
 
@@ -76,54 +82,66 @@ class Text:
             self._checksums[start, end] = zlib.crc32(memoryview(self.data)[start:end])
         return self._checksums[start, end] == fixed.checksum
 
-    def find(self, fixed: _Fixed, first: int, last: int) -> int:
-        """The first place from `first` to `last` at which the fixed part starts, or -1."""
+    def places(self, fixed: _Fixed, first: int, last: int) -> Iterator[int]:
+        """Where the fixed part starts, from `first` to `last`."""
         offset = fixed.size - len(fixed.anchor)
         while (found := self._halves.find(fixed.anchor, first + offset, last + fixed.size)) >= 0:
             if self.has(fixed, found - offset):
-                return found - offset
+                yield found - offset
             first = found - offset + 1
-        return -1
 
 
 class Pattern:
     def __init__(self, written: str) -> None:
-        self._parts: list[_Fixed | Slot] = []
+        # Each fixed part with the slot before it. An empty part closes a pattern that ends in a slot.
+        self._steps: list[tuple[Slot | None, _Fixed]] = []
+        slot = None
         for part in written.split():
             if not (match := _PART.fullmatch(part)):
                 raise ValueError(f"{part!r:.40} is not a part of a prompt's pattern.")
             size, checksum, anchor, kind, limit = match.groups()
-            slot = Slot(kind, int(limit or _NAME_BYTES))
-            self._parts.append(slot if kind else _Fixed(int(size), int(checksum, 16), anchor.encode()))
-        self.fixed_bytes = sum(part.size for part in self._parts if isinstance(part, _Fixed))
+            if not kind:
+                self._steps.append((slot, _Fixed(int(size), int(checksum, 16), anchor.encode())))
+            slot = Slot(kind, int(limit or _NAME_BYTES)) if kind else None
+        if slot or not self._steps:
+            self._steps.append((slot, _Fixed(0, 0, b"")))
+        self.fixed_bytes = sum(fixed.size for _, fixed in self._steps)
 
     def slots(self, text: Text) -> list[str] | None:
         """What the text has in each slot, or None if it does not fit."""
-        size, last = len(text.data), self._parts[-1] if self._parts else None
-        if size < self.fixed_bytes or (isinstance(last, _Fixed) and not text.has(last, size - last.size)):
+        last = self._steps[-1][1]
+        if len(text.data) < self.fixed_bytes or not text.has(last, len(text.data) - last.size):
             return None
-        spans, at, slot = [], 0, None
-        for part in self._parts:
-            if isinstance(part, Slot):
-                slot = part
-                continue
-            if slot is None:
-                start = at if text.has(part, at) else -1
+        # A slot may hold the text that follows it, so later places are tried too.
+        ways = [self._ways(text, 0, 0)]
+        values: list[str | None] = []
+        for _ in range(len(self._steps) + _MOST_RETRIES):
+            del values[len(ways) - 1 :]
+            if way := next(ways[-1], None):
+                values.append(way[0])
+                if len(ways) == len(self._steps):
+                    return [value for value in values if value is not None]
+                ways.append(self._ways(text, len(ways), way[1]))
+            elif len(ways) == 1:
+                break
             else:
-                start = size - part.size if part is last else text.find(part, at, at + slot.limit)
-                spans.append((slot, at, start))
-            if start < at:
-                return None
-            at, slot = start + part.size, None
-        if slot:
-            spans.append((slot, at, size))
-        elif at != size:
-            return None
-        if any(end - start > slot.limit for slot, start, end in spans):
-            return None
-        values = [text.data[start:end].decode(errors="replace") for _, start, end in spans]
-        fits = all(_KINDS[slot.kind](value) for (slot, _, _), value in zip(spans, values, strict=True))
-        return values if fits else None
+                ways.pop()
+        return None
+
+    def _ways(self, text: Text, step: int, at: int) -> Iterator[tuple[str | None, int]]:
+        """Each way to take a step: what its slot then holds, and where the next step starts."""
+        slot, fixed = self._steps[step]
+        latest = at + (slot.limit if slot else 0)
+        starts: Iterable[int]
+        if slot and step < len(self._steps) - 1:
+            starts = islice(text.places(fixed, at, latest), _MOST_RETRIES)
+        else:
+            start = len(text.data) - fixed.size if step == len(self._steps) - 1 else at
+            starts = [start] if at <= start <= latest and text.has(fixed, start) else []
+        for start in starts:
+            value = text.data[at:start].decode(errors="surrogatepass")
+            if slot is None or _KINDS[slot.kind](value):
+                yield slot and value, start + fixed.size
 
 
 read_pattern = lru_cache(maxsize=4096)(Pattern)
@@ -139,4 +157,4 @@ def _write_fixed(text: str) -> str:
 
 
 def _encoded(text: str) -> bytes:
-    return text.encode(errors="replace")  # a log may hold half of a surrogate pair
+    return text.encode(errors="surrogatepass")  # a log may hold half of a surrogate pair

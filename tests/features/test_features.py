@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Literal
 
 import pytest
+from hypothesis import given, settings
+from hypothesis.strategies import lists, sampled_from
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.tools import tool as as_tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -19,9 +21,27 @@ from langgraph_metathinker.features import (
     signature_of,
     varying_text,
 )
+from langgraph_metathinker.features.patterns import Pattern, Text
+from langgraph_metathinker.features.templates import align
 from langgraph_metathinker.request import Request
 from tests.features.apps import APPS, PREAMBLE, TASKS, WORDS, name, passage, question, sentence, system, user
 from tests.shared import DATA, needs_data, read_rows
+
+PIECES = [
+    "Context:",
+    " ",
+    "\n",
+    ". ",
+    "Ana",
+    " be kind ",
+    "2026-01-02",
+    "é",
+    "好",
+    "\ud83d",
+    "7",
+    ", ",
+    "May",
+]
 
 
 def log_of(feature, count=30, seed=0):
@@ -69,6 +89,14 @@ def test_a_log_of_one_day_recognises_the_next(logged, later):
     log = [ask(f"Today is {logged}. {TASKS[0]}", "Hello")] * 5
     assert recognised(log, ask(f"Today is {later}. {TASKS[0]}", "Hi"))
     assert not recognised(log, ask(f"Today is {later}. {TASKS[1]}", "Hi"))
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(lists(lists(sampled_from(PIECES), min_size=1, max_size=12).map("".join), min_size=1, max_size=14))
+def test_any_prompts_fit_their_own_template(prompts):
+    template = align(sorted({prompt.strip() for prompt in prompts}))
+    assert all(Pattern(template.pattern).slots(Text(text)) is not None for text in template.texts)
+    assert len(group_requests([ask(prompt, "Hi") for prompt in prompts])[0]) == len(prompts)
 
 
 def test_a_name_stays_when_the_log_grows_or_is_reordered():
