@@ -3,18 +3,29 @@
 import csv
 import json
 import random
+import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from langchain_core.exceptions import OutputParserException
+from langchain_core.load import dumpd
+from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.tracers.context import collect_runs
 
 from langgraph_metathinker.chat_format import request_to_json
+from langgraph_metathinker.features import Recogniser
+from langgraph_metathinker.models.binding import bind_request
+from langgraph_metathinker.request import Request
 from langgraph_metathinker.tuning import formats
 from langgraph_metathinker.tuning.datasets import load_features
 from langgraph_metathinker.tuning.formats import read_file, read_rows
 from langgraph_metathinker.tuning.questions import read_questions
 from langgraph_metathinker.tuning.reading.layout import Layout
 from tests.features.apps import TASKS, sentence
+from tests.features.test_features import Ticket, find_order
+from tests.production.wires import WIRES, serving
 
 LOGS = Path(__file__).parent / "logs"
 PARAMETERS = {"type": "object", "properties": {"id": {"type": "string"}}}
@@ -37,7 +48,7 @@ SETTINGS = {key: BODY[key] for key in ("max_tokens", "temperature", "tool_choice
 
 
 def write(rows, name="log.jsonl"):
-    Path(name).write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    Path(name).write_text("".join(f"{json.dumps(row, default=str)}\n" for row in rows))
     return Path(name)
 
 
@@ -279,6 +290,32 @@ def test_a_log_may_be_a_spreadsheet(layout):
         cells = [each if isinstance(each, str) else json.dumps(each) for each in ONE_CALL[layout].values()]
         csv.writer(file).writerows([ONE_CALL[layout], cells])
     assert_is_the_call(*read_file(Path("log.csv")))
+
+
+@pytest.mark.parametrize("provider", WIRES)
+@pytest.mark.parametrize("has_schema", [False, True])
+def test_a_traced_call_is_sent_again_as_it_was_and_its_feature_is_recognised(provider, has_schema):
+    messages = [SystemMessage("Be brief."), HumanMessage("Where?")]
+    with serving(provider, lambda *_: '{"topic": "billing", "lines": []}') as (server, model):
+        with collect_runs() as traced, suppress(OutputParserException):
+            app = model.with_structured_output(Ticket) if has_schema else model.bind_tools([find_order])
+            app.invoke(messages)
+        run = [*traced.traced_runs[0].child_runs, *traced.traced_runs][0]
+        row = {"run_type": run.run_type, "extra": run.extra, "inputs": {"messages": [dumpd(messages)]}}
+        ((name, feature),) = load_features([str(write([row | {"outputs": run.outputs}]))]).items()
+        request = feature.questions[0].request
+        bind_request(model, request).invoke(request.messages)
+    sent, again = (each.body for each in server.requests)
+    if has_schema and provider in ("openai", "responses"):  # the class is not logged, only its schema
+        sent, again = (
+            re.findall(r"Ticket|billing|product|'strict': True", str(body)) for body in (sent, again)
+        )
+        assert set(sent) == set(again) == {"Ticket", "billing", "product", "'strict': True"}
+    else:
+        assert sent == again
+    assert feature.questions[0].logged.usage["output_tokens"] > 0
+    live = {"settings": {"structured_output": {"schema": Ticket}}} if has_schema else {"tools": [find_order]}
+    assert Recogniser({name: feature.signature}).recognise(Request(messages, **live)) == name
 
 
 def test_a_log_that_went_through_pandas_gives_the_same_call():

@@ -16,7 +16,9 @@ from langgraph_metathinker.tuning.reading.layout import plain_name
 _SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("temperature", "top_p", "frequency_penalty", "presence_penalty"), (int, float)),
     **dict.fromkeys(("max_tokens", "seed", "top_k"), int),
-    **dict.fromkeys(("response_format", "logit_bias", "thinking", "cache_control"), dict),
+    **dict.fromkeys(
+        ("response_format", "structured_output", "logit_bias", "thinking", "cache_control"), dict
+    ),
     **dict.fromkeys(("reasoning_effort", "verbosity"), str),
     "stop": (str, list),
     "tool_choice": (str, dict),
@@ -90,7 +92,12 @@ def read_settings(arguments: Row) -> Row:
     given = {key: _typed(arguments[key]) for key in _SETTINGS if key in arguments} | responses_to_chat(
         of_responses
     )
-    given["response_format"] = _response_format(arguments, given.get("response_format"))
+    asked = given.get("response_format")
+    given["response_format"] = _response_format(arguments, asked)
+    # LangChain logs a class by its name, with its schema apart. OpenAI holds a reply strictly to a class.
+    schema = first_of(arguments.get("ls_structured_output_format"), "schema")
+    if asked and schema and not given["response_format"]:
+        given["structured_output"] = {"schema": schema.get("function", schema), "strict": True}
     if isinstance(choice := given.get("tool_choice"), dict) and choice.get("disable_parallel_tool_use"):
         given["parallel_tool_calls"] = False
     given["tool_choice"] = _tool_choice(choice)
@@ -115,17 +122,12 @@ def _typed(value: Any) -> Any:
 def _response_format(arguments: Row, given: Any) -> Row | None:
     if isinstance(given, dict) and given.get("type") in ("json_object", "json_schema"):
         return given
-    # LangChain logs a class as its name, and the schema beside it.
-    structured = first_of(arguments, "ls_structured_output_format") if given else None
-    schema = first_of(arguments, "response_json_schema", "response_schema") or first_of(
-        first_of(arguments, "format", "output_format") or structured, "schema"
-    )
-    if isinstance(schema, dict):
-        function = schema.get("function", {})
-        name = function.get("name") or schema.get("title") or "response"
-        described = {"name": name, "schema": _json_schema(function.get("parameters", schema))}
+    wanted = first_of(arguments, "response_json_schema", "response_schema", "format", "output_format")
+    if isinstance(schema := first_of(wanted, "schema") or wanted, dict):  # Ollama's `format` is the schema
+        described = {"name": schema.get("title") or "json", "schema": _json_schema(schema)}
         return {"type": "json_schema", "json_schema": described}
-    return {"type": "json_object"} if arguments.get("response_mime_type") == "application/json" else None
+    is_json = wanted == "json" or arguments.get("response_mime_type") == "application/json"
+    return {"type": "json_object"} if is_json else None
 
 
 def _json_schema(schema: Any) -> Any:
