@@ -18,9 +18,13 @@ if TYPE_CHECKING:
     from langgraph_metathinker.domains.base import Verdict as Verdict
     from langgraph_metathinker.domains.game24 import Game24 as Game24
     from langgraph_metathinker.graph.machine import create_metathinker as create_metathinker
+    from langgraph_metathinker.integrations.chat_model import ChatMetaThinker as ChatMetaThinker
     from langgraph_metathinker.integrations.middleware import MetaThinkerMiddleware as MetaThinkerMiddleware
     from langgraph_metathinker.integrations.tools import create_reasoning_tool as create_reasoning_tool
     from langgraph_metathinker.integrations.tools import verify_game24 as verify_game24
+    from langgraph_metathinker.monitoring.request_log import RequestLog as RequestLog
+    from langgraph_metathinker.monitoring.request_log import feedback as feedback
+    from langgraph_metathinker.monitoring.request_log import flush as flush
     from langgraph_metathinker.problem import Problem as Problem
     from langgraph_metathinker.selection.prompted import Prompted as Prompted
     from langgraph_metathinker.selection.routers.router import Router as Router
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Budget": "budget",
     "Candidate": "candidates",
+    "ChatMetaThinker": "integrations.chat_model",
     "Domain": "domains.base",
     "Game24": "domains.game24",
     "MetaThinkerMiddleware": "integrations.middleware",
@@ -38,12 +43,15 @@ _HOMES = {
     "Price": "candidates",
     "Problem": "problem",
     "Prompted": "selection.prompted",
+    "RequestLog": "monitoring.request_log",
     "Router": "selection.routers.router",
     "Search": "styles.style",
     "Style": "styles.style",
     "Verdict": "domains.base",
     "create_metathinker": "graph.machine",
     "create_reasoning_tool": "integrations.tools",
+    "feedback": "monitoring.request_log",
+    "flush": "monitoring.request_log",
     "verify_game24": "integrations.tools",
 }
 

@@ -1,6 +1,7 @@
 """What a turn may spend, and what it has spent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from pydantic import Field
@@ -32,6 +33,10 @@ class Budget(Record):
     max_cost: float | None = Field(
         default=None, gt=0, allow_inf_nan=False, exclude_if=lambda dollars: dollars is None
     )
+
+
+NO_LIMITS = Budget(max_tokens=2**62, max_calls=2**62, max_seconds=1_000_000)
+"""For a request that is sent as it was written, and for which the user gave no budget."""
 
 
 class Usage(TypedDict):
@@ -70,8 +75,6 @@ def upgrade_usage(stored: Mapping[str, Any]) -> Usage:
 
 
 def add_usage(a: Usage, b: Usage) -> Usage:
-    """The sum of two usages. Either may come from an older checkpoint."""
-    a, b = upgrade_usage(a), upgrade_usage(b)
     return Usage(
         calls=a["calls"] + b["calls"],
         input_tokens=a["input_tokens"] + b["input_tokens"],
@@ -84,9 +87,20 @@ def add_usage(a: Usage, b: Usage) -> Usage:
     )
 
 
+def subtract_usage(total: Usage, parts: Sequence[Usage]) -> Usage:
+    """What is left of a total without these parts of it."""
+    spent: Any = reduce(add_usage, parts, NO_USAGE)
+    if total["calls"] == spent["calls"]:
+        return NO_USAGE
+    left = {
+        key: None if value is None else round(value - spent[key], COST_DIGITS)
+        for key, value in cast(Any, total).items()
+    }
+    return cast(Usage, left | {"estimated": total["estimated"]})
+
+
 def usage_metadata(usage: Usage) -> "UsageMetadata":
     """The token counts in the form that LangChain's messages carry."""
-    usage = upgrade_usage(usage)
     return {
         "input_tokens": usage["input_tokens"],
         "output_tokens": usage["output_tokens"],

@@ -6,7 +6,7 @@ awaitable way to do one thing. `drive` takes the first and `adrive` the second.
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Generator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
 from concurrent import futures
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ class Job:
     arun: Callable[[], Awaitable[Any]]
     abandon: Callable[[], None] = lambda: None
     """Tells a job that nobody waits for it any more. A thread cannot be cancelled, but it can be asked."""
+    is_progressing: Callable[[], bool] = lambda: False
 
 
 Routine: TypeAlias = Generator[Job, Any, T]
@@ -35,23 +36,30 @@ class OutOfTime(Exception):
 
 
 def drive(steps: Routine[T]) -> T:
-    result = None
+    """Run a routine. What a job raises is raised where the routine yielded it."""
+    resume, result = steps.send, None
     while True:
         try:
-            job = steps.send(result)
+            job = resume(result)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
-        result = job.run()
+        try:
+            resume, result = steps.send, job.run()
+        except Exception as error:
+            resume, result = steps.throw, error  # type: ignore[assignment]
 
 
 async def adrive(steps: Routine[T]) -> T:
-    result = None
+    resume, result = steps.send, None
     while True:
         try:
-            job = steps.send(result)
+            job = resume(result)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
-        result = await job.arun()
+        try:
+            resume, result = steps.send, await job.arun()
+        except Exception as error:
+            resume, result = steps.throw, error  # type: ignore[assignment]
 
 
 def function_job(function: Callable[[], Any]) -> Job:
@@ -63,32 +71,60 @@ def function_job(function: Callable[[], Any]) -> Job:
 
     async def arun() -> Any:
         is_async = inspect.iscoroutinefunction(function)
-        result = function() if is_async else await asyncio.wrap_future(_start_thread(function))
+        result = function() if is_async else await asyncio.wrap_future(start_thread(function))
         return await result if inspect.isawaitable(result) else result
 
     return Job(run, arun)
 
 
-def together(jobs: Sequence[Job], seconds: float | None) -> Job:
-    """Run jobs concurrently. Each gives its result, the exception it raised, or OutOfTime."""
+def together(jobs: Sequence[Job], seconds: float | None, patience: float | None = None) -> Job:
+    """Run jobs concurrently. Each gives its result, the exception it raised, or OutOfTime.
+
+    Args:
+        jobs: What to run.
+        seconds: The deadline, or None for none.
+        patience: An earlier deadline, which holds unless a job has shown progress by then.
+    """
+
+    def waits() -> Iterator[float | None]:
+        if patience is not None and (seconds is None or patience < seconds):
+            yield patience
+            if any(job.is_progressing() for job in jobs):
+                yield None if seconds is None else seconds - patience
+        else:
+            yield seconds
+
+    # With nothing to wait beside, a thread or a task would only cost time.
+    is_alone = len(jobs) == 1 and seconds is None and patience is None
 
     def run() -> list[Any]:
         try:
-            started = [_start_thread(job.run) for job in jobs]
-            futures.wait(started, seconds)
+            if is_alone:
+                return [jobs[0].run()]
+            started = [start_thread(job.run) for job in jobs]
+            for wait in waits():
+                futures.wait(started, wait)
             return [_outcome(future) for future in started]
+        except Exception as error:
+            return [_as_fault(error)]
         finally:
             for job in jobs:
                 job.abandon()
 
     async def arun() -> list[Any]:
-        started = [asyncio.ensure_future(job.arun()) for job in jobs]
+        started = [] if is_alone else [asyncio.ensure_future(job.arun()) for job in jobs]
         try:
-            await asyncio.wait(started, timeout=seconds)
+            if is_alone:
+                return [await jobs[0].arun()]
+            for wait in waits():
+                await asyncio.wait(started, timeout=wait)
             return [_outcome(task) for task in started]
+        except Exception as error:
+            return [_as_fault(error)]
         finally:
-            for job, task in zip(jobs, started, strict=True):
+            for job in jobs:
                 job.abandon()  # a model with no async code runs in a thread here too
+            for task in started:
                 task.cancel()
 
     return Job(run, arun)
@@ -98,14 +134,16 @@ def _outcome(future: futures.Future[Any] | asyncio.Future[Any]) -> Any:
     if not future.done():
         return OutOfTime()
     error = future.exception()
-    if error is None:
-        return future.result()
+    return future.result() if error is None else _as_fault(error)
+
+
+def _as_fault(error: BaseException) -> Exception:
     if isinstance(error, GraphBubbleUp) or not isinstance(error, Exception):  # an interrupt is no fault
         raise error
     return error
 
 
-def _start_thread(function: Callable[[], Any]) -> futures.Future[Any]:
+def start_thread(function: Callable[[], Any]) -> futures.Future[Any]:
     """A pool would not do: Python joins a pool's threads at exit, so one hung job would hang the program."""
     future: futures.Future[Any] = futures.Future()
     future.set_running_or_notify_cancel()
@@ -135,7 +173,7 @@ class Node(RunnableLambda[Any, Any]):
     def __init__(
         self, logic: Callable[[Any, RunnableConfig], Any], subgraph: Runnable[Any, Any] | None = None
     ) -> None:
-        super().__init__(logic, afunc=self.ainvoke, name=getattr(logic, "func", logic).__name__)
+        super().__init__(logic, afunc=self.ainvoke, name=getattr(logic, "func", logic).__name__.lstrip("_"))
         self.logic = logic
         self.deps = [subgraph] if subgraph else []
 

@@ -90,6 +90,16 @@ def read_problem(messages: Sequence[BaseMessage], choices: Sequence[str] = ()) -
     return Problem(question, tuple(choices) or typed, history=history, message=message)
 
 
+def problem_in(messages: Sequence[BaseMessage], end: int) -> Problem:
+    """The problem of an app's request, whose user spoke last before `end`. It may be empty or any size."""
+    message = messages[end - 1] if end else None
+    if not isinstance(message, HumanMessage):
+        return Problem("", history=tuple(messages))
+    text = str(message.text)
+    question, choices = split_choices(text) if len(text) <= MAX_QUESTION_CHARACTERS else (text, ())
+    return Problem(question, choices, history=(*messages[: end - 1], *messages[end:]), message=message)
+
+
 def check_history_size(messages: int) -> None:
     if messages > MAX_HISTORY_MESSAGES:
         raise ValueError(f"The history has {messages:,} messages; the limit is {MAX_HISTORY_MESSAGES:,}.")
@@ -162,19 +172,17 @@ def _unless_refused(message: BaseMessage, following: BaseMessage | None) -> Base
 
 def _plain_turn(message: BaseMessage) -> BaseMessage:
     if isinstance(message, ToolMessage):
-        return HumanMessage(
-            _marked_like(message, f"[Result of {message.name or 'the tool'}: {message.text}]")
-        )
+        return HumanMessage(marked_like(message, f"[Result of {message.name or 'the tool'}: {message.text}]"))
     if isinstance(message, AIMessage):
         calls = (
             f"[Called {call['name']} with {json.dumps(call['args'], ensure_ascii=False, default=str)}]"
             for call in message.tool_calls
         )
-        return AIMessage(_marked_like(message, "\n".join(filter(None, [message.text, *calls]))))
+        return AIMessage(marked_like(message, "\n".join(filter(None, [message.text, *calls]))))
     return HumanMessage(message.content)
 
 
-def _marked_like(message: BaseMessage, text: str) -> str | list[str | dict[str, Any]]:
+def marked_like(message: BaseMessage, text: str) -> str | list[str | dict[str, Any]]:
     """The text, with the message's cache marker if it has one."""
     for block in message.content if text and isinstance(message.content, list) else ():
         if isinstance(block, dict) and "cache_control" in block:

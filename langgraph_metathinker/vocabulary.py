@@ -26,6 +26,10 @@ def check_version(what: str, found: object, newest: int) -> None:
         )
 
 
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:2000]
+
+
 def explain(error: ValidationError) -> str:
     """Pydantic's findings on one line."""
     findings = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())

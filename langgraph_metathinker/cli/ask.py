@@ -7,67 +7,43 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from langgraph_metathinker.budget import Budget
 from langgraph_metathinker.cli import show
 from langgraph_metathinker.cli.common import (
-    DEFAULT_BUDGET,
     NO_ANSWER,
+    Answering,
     JsonOption,
-    MaxCallsOption,
-    MaxCostOption,
-    MaxSecondsOption,
-    MaxTokensOption,
-    ModelsOption,
-    PriceOption,
-    SelectorOption,
-    StylesOption,
     err,
     faults_in_one_line,
     print_json,
-    read_models,
-    selector_or_path,
-    styles_on_offer,
+    with_flags,
 )
 from langgraph_metathinker.styles import BUILT_IN, Style
-from langgraph_metathinker.vocabulary import Effort, unknown
+from langgraph_metathinker.vocabulary import unknown
 
 commands = typer.Typer()
 
 
 @commands.command()
+@with_flags
 def ask(
     question: Annotated[
         str | None, typer.Argument(help="Leave it out, or give -, to read standard input.")
     ] = None,
-    models: ModelsOption = None,
-    prices: PriceOption = None,
+    *,
+    setup: Answering,
     style: Annotated[str | None, typer.Option(help="Run this style and no other.")] = None,
-    effort: Annotated[Effort, typer.Option(help="How many attempts to make.")] = "medium",
-    selector: SelectorOption = "auto",
-    styles_file: StylesOption = None,
-    max_tokens: MaxTokensOption = DEFAULT_BUDGET.max_tokens,
-    max_calls: MaxCallsOption = DEFAULT_BUDGET.max_calls,
-    max_seconds: MaxSecondsOption = DEFAULT_BUDGET.max_seconds,
-    max_cost: MaxCostOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Answer a question, and show how and at what cost."""
     with faults_in_one_line():
         # Check the arguments first, because loading a model can take a minute.
         question = _read_question(question)
-        styles = _with_named(styles_on_offer(styles_file), style)
-        budget = Budget(
-            max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds, max_cost=max_cost
-        )
+        arguments = setup.arguments()
+        if styles := _with_named(arguments.get("styles"), style, setup.styles()):
+            arguments["styles"] = styles
         from langgraph_metathinker.graph.machine import create_metathinker
 
-        graph = create_metathinker(
-            read_models(models, prices),
-            styles=styles,
-            selector=selector_or_path(selector),
-            effort=effort,
-            budget=budget,
-        )
+        graph = create_metathinker(**arguments)
         result = asyncio.run(_run(graph, {"question": question, "options": {"style": style}}))
     reasoning = result["reasoning"]
     if as_json:
@@ -86,14 +62,14 @@ def _read_question(given: str | None) -> str:
     return given
 
 
-def _with_named(styles: list[str | Style] | None, named: str | None) -> list[str | Style] | None:
+def _with_named(given: Any, named: str | None, on_offer: Any) -> Any:
     """A built-in style can be named even when a file sets what is on offer."""
-    own = [each.name for each in styles or () if isinstance(each, Style)]
+    own = [each.name for each in on_offer or () if isinstance(each, Style)]
     if named is None or named in own:
-        return styles
+        return given
     if named not in BUILT_IN:
         raise unknown("style", named, [*BUILT_IN, *own])
-    return styles and [*styles, named]
+    return given and [*given, named]
 
 
 async def _run(graph: Any, request: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """Run the user's checkers on an answer, and say whether a reply stands by the answer that they confirmed."""
 
 import inspect
+import pkgutil
 import re
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
@@ -28,6 +31,25 @@ class Ruling:
 
     verdict: Verdict | None
     fault: Exception | None
+
+
+def import_function(name: str, what: str) -> Callable[..., Any]:
+    """Import `module:function`. The current folder is searched first, as `python -m` would."""
+    module, _, function = name.rpartition(":")
+    if not module or not function:
+        raise ValueError(f"{what} takes module:function, such as my_app:run, not {name!r}.")
+    folder = Path.cwd()
+    if module.endswith(".py"):
+        folder, module = (folder / module).parent, Path(module).stem
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        found: Callable[..., Any] = pkgutil.resolve_name(f"{module}:{function}")
+    except Exception as error:
+        raise ValueError(f"Cannot load {what} {name}: {type(error).__name__}: {error}") from error
+    if not callable(found):
+        raise ValueError(f"{what} {name} is not a function.")
+    return found
 
 
 def run_checkers(

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import message_to_dict
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import EphemeralValue, LastValue
 from langgraph.graph import START
@@ -12,16 +11,23 @@ from typing_extensions import TypedDict
 
 from langgraph_metathinker import answers
 from langgraph_metathinker.answers import Answer
+from langgraph_metathinker.graph.plain import send_plain
 from langgraph_metathinker.graph.prompts import build_prompt
-from langgraph_metathinker.graph.state import Turn, charged, turn_of
 from langgraph_metathinker.graph.structured import WITH_REPLY
-from langgraph_metathinker.graph.task import Task, answer_format, current_task, new_attempt
+from langgraph_metathinker.graph.task import Task, answer_format, current_task
 from langgraph_metathinker.jobs import Node, Routine
 from langgraph_metathinker.models.caller import Call, Caller
 from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.models.thinking import thinks
-from langgraph_metathinker.results import answered
-from langgraph_metathinker.styles.builtin import AFTER_CHOICES, ANSWER_IF_DEFINITE, BUILT_IN, DIRECT, META
+from langgraph_metathinker.results import Turn, answered, upgrade_turn
+from langgraph_metathinker.styles.builtin import (
+    AFTER_CHOICES,
+    ANSWER_IF_DEFINITE,
+    BUILT_IN,
+    DIRECT,
+    META,
+    NONE,
+)
 
 MAX_REPLY_TOKENS = 4096
 
@@ -39,7 +45,7 @@ class LinearState(TypedDict):
 def create_linear() -> Pregel[Any, Any, Any, Any]:
     """Not a StateGraph, which would spend an extra step on reading the input of nearly every question."""
     return Pregel(
-        nodes={"reason": NodeBuilder().subscribe_only(START).do(Node(reason)).write_to("turn")},
+        nodes={"reason": NodeBuilder().subscribe_only(START).do(Node(_node)).write_to("turn")},
         channels={START: EphemeralValue(LinearState), "turn": LastValue(Turn)},
         input_channels=START,
         output_channels=["turn"],
@@ -48,20 +54,19 @@ def create_linear() -> Pregel[Any, Any, Any, Any]:
     )
 
 
-def reason(state: LinearState, config: RunnableConfig) -> Routine[Turn]:
-    task, turn = current_task(), turn_of({"turn": state["turn"]})
+def _node(state: LinearState, config: RunnableConfig) -> Routine[Turn]:
+    return reason(current_task(), upgrade_turn(state["turn"]), config)
+
+
+def reason(task: Task, turn: Turn, config: RunnableConfig | None = None) -> Routine[Turn]:
     caller = task.caller(turn, config)
+    if task.style == NONE or task.context.keeps_request:
+        return (yield from send_plain(task, turn, caller))
     call = _call(task, turn, caller)
-    reply = yield from caller.ask(call)
-    if caller.fault and call.stream_as and caller.usage["output_tokens"]:
-        turn = {**turn, "has_fallback": False}  # the user has seen a part of this reply
-    turn = charged(turn, caller)
-    if reply:
-        return _with_reply(task, turn, call, reply, caller)
-    if not caller.usage["calls"]:  # the budget could not pay for it
-        return turn
-    attempt = new_attempt(turn, "", None, "error" if caller.fault else "cut_off", caller.usage)
-    return {**turn, "attempts": [*turn["attempts"], attempt]}
+    turn, reply = yield from task.ask(
+        turn, caller, call, may_stream=not call.bind
+    )  # its tokens would be JSON
+    return _with_reply(task, turn, call, reply, caller) if reply else turn
 
 
 def read_answer(task: Task, start: Any, reply: Reply) -> Answer | None:
@@ -91,7 +96,8 @@ def _call(task: Task, turn: Turn, caller: Caller) -> Call:
         instructions.append(ANSWER_IF_DEFINITE)
     if turn["ask_confidence"]:
         instructions.append(f"{'After it, add' if is_closed else 'End with'} {_CONFIDENCE}")
-    bind = task.formatter.bind_with_reply(caller.rung.model) if task.formatter else None
+    formatter = task.context.settings.formatter
+    bind = formatter.bind_with_reply(caller.rung.model) if formatter else None
     if bind:
         instructions.append(WITH_REPLY)
 
@@ -109,13 +115,13 @@ def _call(task: Task, turn: Turn, caller: Caller) -> Call:
     request = problem.as_message(goal, task.feedback, reminder)
     return Call(
         "reason",
-        build_prompt(problem, task.system_prompt, instructions, examples, request, share_history=True),
+        build_prompt(problem, instructions, examples, request, share_history=True),
         MAX_REPLY_TOKENS,
         task.style.name,
         bind=bind,
-        stream_as=None if bind else task.stream_as,  # its tokens would be JSON
+        request=task.settings_for_calls(),
         output_limit=turn["output_limit"],
-        reply_limit=turn["options"].get("max_output_tokens"),
+        reply_limit=turn["options"].get("max_output_tokens") or task.context.request.max_tokens,
         hide_confidence=turn["ask_confidence"],
     )
 
@@ -130,8 +136,8 @@ def _turns_out_open(task: Task, turn: Turn, reply: Reply) -> bool:
 def _with_reply(task: Task, turn: Turn, call: Call, reply: Reply, caller: Caller) -> Turn:
     """The turn with the attempt that a reply makes."""
     structured = None
-    if call.bind and task.formatter:
-        text, structured = task.formatter.split(reply)
+    if call.bind and (formatter := task.context.settings.formatter):
+        text, structured = formatter.split(reply)
         reply = replace(reply, text=text)
     without_confidence, confidence = answers.split_confidence(reply.text)
     text = without_confidence if turn["ask_confidence"] else reply.text
@@ -139,7 +145,7 @@ def _with_reply(task: Task, turn: Turn, call: Call, reply: Reply, caller: Caller
 
     if _turns_out_open(task, turn, reply):
         turn = {**turn, "kind": "open"}
-        task = replace(task, problem=replace(task.problem, kind="open", choices=()))
+        task = replace(task, view=replace(task.view, problem=replace(task.problem, kind="open", choices=())))
     # For a puzzle that code recognised, the model has all that it needs.
     may_decline = reply.finished and task.problem.kind != "open" and not task.domain
     declined = may_decline and answers.asks_or_declines(text)
@@ -147,20 +153,15 @@ def _with_reply(task: Task, turn: Turn, call: Call, reply: Reply, caller: Caller
     if answer is None and structured and not (declined or task.problem.choices):
         answer = Answer(text, structured["json"])
 
-    attempt = new_attempt(turn, text, answer, "no_answer" if reply.finished else "cut_off", caller.usage)
+    attempt = task.attempt(turn, reply, text, answer, caller.usage)
     if confidence is not None:
         attempt["stated_confidence"] = confidence
-    if reply.refusal is not None:
-        attempt["refusal"] = reply.refusal
     if declined:
         attempt["declined"] = True
     if structured:
         attempt["structured"] = structured
     if task.style == META and (named := answers.read_fields(text, ("style", "why"))).get("style"):
         attempt["rationale"] = f"The model chose {named['style']}: {named.get('why', 'it gave no reason.')}"
-    return {
-        **turn,
-        "attempts": [*turn["attempts"], attempt],
-        "streamed_id": reply.message.id if call.stream_as and reply.streamed and reply.shown else None,
-        "tool_request": message_to_dict(reply.message) if calls_tools else None,
-    }
+    if calls_tools:  # they were bound to the model, and its message is the reply
+        turn = {**turn, "replies": {str(len(turn["attempts"])): dict(vars(reply.message))}}
+    return {**turn, "attempts": [*turn["attempts"], attempt]}

@@ -19,7 +19,6 @@ _NO_REPLY = "[No reply.]"
 
 def build_prompt(
     problem: Problem,
-    system_prompt: SystemMessage | None,
     instructions: Sequence[str],
     examples: Sequence[tuple[str, str]],
     request: HumanMessage,
@@ -30,7 +29,6 @@ def build_prompt(
 
     Args:
         problem: Gives the conversation, and the system messages in it.
-        system_prompt: The graph's own.
         instructions: Ours, such as a style's. Blank ones are left out.
         examples: Pairs of a question and a reply.
         request: The last message.
@@ -38,9 +36,7 @@ def build_prompt(
             instructions with the request.
     """
     conversation = _alternating(problem.conversation)
-    system = [
-        _system_content(each) for each in (system_prompt, *problem.history) if isinstance(each, SystemMessage)
-    ]
+    system = [_system_content(each) for each in problem.history if isinstance(each, SystemMessage)]
     beside_request = share_history and _is_cacheable(conversation, request)
     shown: list[BaseMessage] = []
     if conversation or beside_request:  # as turns, the examples would pass for a part of the conversation

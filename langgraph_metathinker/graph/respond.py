@@ -1,63 +1,93 @@
-"""End the turn with one message and `reasoning`."""
+"""End the turn with one message and its record."""
 
-from typing import cast
+from contextlib import suppress
+from typing import Any
 
-from langchain_core.callbacks import BaseCallbackManager
-from langchain_core.messages import AIMessage, messages_from_dict
-from langchain_core.runnables import RunnableConfig
-from langchain_core.tracers.base import BaseTracer
+from langchain_core.messages import AIMessage
 
 from langgraph_metathinker.answers import strip_thinking
 from langgraph_metathinker.budget import usage_metadata
 from langgraph_metathinker.domains.checkers import supports_answer
-from langgraph_metathinker.graph.state import State, Turn, charged, turn_of
+from langgraph_metathinker.graph.context import Context
 from langgraph_metathinker.graph.wording import Wording, wording_for
 from langgraph_metathinker.jobs import Routine
+from langgraph_metathinker.models.caller import Caller
 from langgraph_metathinker.problem import Problem
-from langgraph_metathinker.results import SOLVER, Attempt, Reasoning, stated
+from langgraph_metathinker.results import SOLVER, Attempt, NoReplyError, Reasoning, Turn, stated
 from langgraph_metathinker.selection.policy import Decision
-from langgraph_metathinker.settings import Settings, problem_of
-from langgraph_metathinker.vocabulary import Status
+from langgraph_metathinker.vocabulary import Status, describe
 
 
-def respond(settings: Settings, state: State, config: RunnableConfig) -> Routine[State]:
-    if not state.get("turn"):  # `analyze` refused the input
-        return State()
-    turn = turn_of(state)
-    problem = problem_of(state["messages"], turn)
-    decision = settings.policy.decide(settings.view(problem, turn, config))
-    message = _reply(settings, problem, turn, decision)
+def respond(
+    context: Context, turn: Turn, *, must_reply: bool = True
+) -> Routine[tuple[AIMessage, Reasoning, Any]]:
+    """The reply, the record, and the structured response if the settings ask for one.
 
-    update = State(messages=[message], turn=None)
-    if turn["options"]:
-        update["options"] = None
-    if formatter := settings.formatter_of(config):
-        update["structured_response"] = None
-        if winner := decision.winner:
-            if winner["outcome"] == "confirmed" and message.text != strip_thinking(winner["text"]):
-                winner = winner.copy()
-                winner.pop("structured", None)  # it came with a reply that denied the verified answer
-            caller = settings.caller(turn, config, to_format=True)
-            update["structured_response"] = yield from formatter.result(
-                caller, problem, settings.system_prompt, message.text, winner
-            )
-            turn = charged(turn, caller)
-    message.name, message.usage_metadata = settings.name, usage_metadata(turn["usage"])
-    update["reasoning"] = summarize(turn, decision)
-    label_trace(config, update["reasoning"])
-    return update
+    Raises:
+        NoReplyError: No model wrote anything, and `must_reply` rules out a sentence of ours that says so.
+    """
+    view, settings, structured = context.view(turn), context.settings, None
+    decision = context.policy(turn).decide(view)
+    source = decision.winner or _best_without_answer(turn, decision.status)
+    is_silent = not source and decision.status == "no_answer" and turn["stopped"]
+    if must_reply and is_silent and not any(each["text"] or "refusal" in each for each in turn["attempts"]):
+        raise failure(context, turn, NoReplyError(summarize(turn, decision)))
+    message = _reply(context, view.problem, turn, decision, source)
+
+    if settings.formatter and (winner := decision.winner):
+        is_denied = not turn["is_plain"] and message.text != strip_thinking(winner["text"])
+        if winner["outcome"] == "confirmed" and is_denied:
+            winner = winner.copy()
+            winner.pop("structured", None)  # it came with a reply that denied the verified answer
+        caller = context.caller(turn, to_format=True)
+        structured = yield from settings.formatter.result(caller, view.problem, message.text, winner)
+        turn = charged(turn, caller)
+    # A lone call's own counts have details that ours lack.
+    if turn["usage"]["calls"] != 1 or not message.usage_metadata:
+        message.usage_metadata = usage_metadata(turn["usage"])
+    reasoning = summarize(turn, decision, source)
+    reasoning["error"] = reasoning["error"] or _step_down(context, turn, reasoning["candidate"])
+    context.remember(turn, reasoning["candidate"])
+    if settings.monitor and not context.audited:
+        reply = None if is_silent else message
+        settings.monitor.record(context.request, reply, reasoning, context.conversation, None)
+    return message, reasoning, structured
 
 
-def summarize(turn: Turn, decision: Decision) -> Reasoning:
-    """The `reasoning` of a turn that has ended."""
+def failure(context: Context, turn: Turn, error: Exception) -> Exception:
+    """Log a turn that ends in an error, and give the error its record."""
+    reasoning = summarize(turn, Decision("no_answer"))
+    with suppress(AttributeError):
+        error.reasoning = reasoning  # type: ignore[attr-defined]
+    if context.settings.monitor and not context.audited:
+        context.settings.monitor.record(context.request, None, reasoning, context.conversation, error)
+    return error
+
+
+def charged(turn: Turn, caller: Caller) -> Turn:
+    """The turn after a caller's spending, with the limit or the fault that it met."""
+    return {
+        **turn,
+        "usage": caller.total,
+        "stopped": caller.stopped or turn["stopped"],
+        "error": describe(caller.fault) if caller.fault else turn["error"],
+    }
+
+
+def summarize(turn: Turn, decision: Decision, source: Attempt | None = None) -> Reasoning:
+    """The record of a turn that has ended. `source` is the attempt whose text is the reply."""
     winner, attempts = decision.winner, turn["attempts"]
-    source = winner or (attempts[-1] if attempts else turn["plan"])
+    refusal = attempts[-1].get("refusal") if attempts and not winner else None
+    source = source or (attempts[-1] if attempts else turn["plan"])
     return Reasoning(
+        id=turn["id"],
+        feature=turn["feature"],
+        group=turn["group"],
         answer=winner["answer"] if winner else None,
         status=decision.status,
         stopped=turn["stopped"],
-        error=turn["error"] or (attempts[-1].get("refusal") if attempts and not winner else None),
-        kind=turn["kind"],
+        error=turn["error"] or refusal,
+        kind=turn["kind"] or "open",
         candidate=source["candidate"],
         style=source["style"],
         rationale=f"{source['rationale']} {decision.why_stopped}".strip(),
@@ -67,39 +97,74 @@ def summarize(turn: Turn, decision: Decision) -> Reasoning:
     )
 
 
-def _reply(settings: Settings, problem: Problem, turn: Turn, decision: Decision) -> AIMessage:
-    if turn["tool_request"]:
-        return cast(AIMessage, messages_from_dict([turn["tool_request"]])[0])
-    winner, attempts = decision.winner, turn["attempts"]
-    if not winner and not (attempts and _is_worth_reading(attempts[-1], turn)):
-        return AIMessage(_why_no_answer(wording_for(problem.question), turn, decision.status))
-    source = winner or attempts[-1]
-    text = strip_thinking(source["text"])
-    if turn["streamed_id"]:  # under its own id, the message is not streamed a second time
-        return AIMessage(text, id=turn["streamed_id"])
-    if not winner:
-        return AIMessage(text)
+def labels(reasoning: Reasoning) -> dict[str, Any]:
+    """A run's metadata, for LangSmith's filters."""
+    record: Any = {**reasoning, "cost": reasoning["usage"]["cost"]}
+    keys = ("kind", "style", "status", "candidate", "cost", "feature", "group", "id")
+    return {f"metathinker_{key}": record[key] for key in keys}
 
-    answer, domain = str(winner["answer"]), settings.domain_of(turn)
+
+def _step_down(context: Context, turn: Turn, answered_by: str | None) -> str | None:
+    """Says so if the reply is a lower candidate's because a higher one failed."""
+    names = list(context.route(turn).rungs)
+    higher = names[names.index(answered_by) + 1 :] if answered_by in names else []
+    failed = next(
+        (each for each in turn["attempts"] if "error" in each and each["candidate"] in higher), None
+    )
+    return (
+        failed
+        and f"{failed['candidate']} failed, so the turn stepped down to {answered_by}. {failed['error']}"
+    )
+
+
+def _best_without_answer(turn: Turn, status: Status) -> Attempt | None:
+    """A model's reply is shown even if no answer could be read from it, unless code ruled against it."""
+    attempts = turn["attempts"]
+    if status == "unsolvable" or not attempts:
+        return None
+    whole = [attempts[int(index)] for index in turn["replies"]]
+    if status == "refuted":  # a question back or a tool call does not repeat what was refuted
+        last = attempts[-1]
+        return last if last["outcome"] == "no_answer" and (last.get("declined") or last in whole) else None
+    written = whole or [each for each in attempts if "tree" not in each and strip_thinking(each["text"])]
+    if written and "refusal" in attempts[-1] and not whole:
+        return None
+    return max(reversed(written), key=lambda each: each["outcome"] != "cut_off", default=None)
+
+
+def _reply(
+    context: Context, problem: Problem, turn: Turn, decision: Decision, source: Attempt | None
+) -> AIMessage:
+    if source is None:
+        why = _why_no_answer(wording_for(problem.question), turn, decision.status)
+        return AIMessage(why, response_metadata={"written_by": "code"})
+    index = next(index for index, attempt in enumerate(turn["attempts"]) if attempt is source)
+    streamed_id = turn["streamed_id"] if index == len(turn["attempts"]) - 1 else None
+    if fields := turn["replies"].get(str(index)):
+        copies = {key: fields[key].copy() for key in ("response_metadata", "additional_kwargs")}
+        return AIMessage(**{**fields, **copies, "id": streamed_id or fields["id"]})
+    reason = source.get("finish_reason", "stop")
+    metadata = {"finish_reason": reason, "normalized_finish_reason": reason}
+    text = strip_thinking(source["text"])
+    if decision.winner and not streamed_id:
+        text = _with_answer(context, problem, turn, source, text)
+    # Under its own id, the message is not streamed a second time.
+    return AIMessage(text, id=streamed_id, response_metadata=metadata)
+
+
+def _with_answer(context: Context, problem: Problem, turn: Turn, winner: Attempt, text: str) -> str:
+    """The winner's text, unless that leaves out or denies what code found."""
+    answer, domain = str(winner["answer"]), context.domain(turn)
     is_search = "tree" in winner or winner["style"] == SOLVER
     if is_search and (domain is None or text.endswith(answer)):
-        return AIMessage(text)
+        return text
     if not is_search and (
-        decision.status != "verified" or supports_answer(text, answer, problem, domain, turn["start"])
+        winner["outcome"] != "confirmed" or supports_answer(text, answer, problem, domain, turn["start"])
     ):
-        return AIMessage(text or answer)
+        return text or answer
     words = wording_for(problem.question)
     lead = words.solved if winner["style"] == SOLVER else text if is_search else words.verified
-    return AIMessage(f"{lead}\n{words.answer} {stated(winner)}")
-
-
-def _is_worth_reading(attempt: Attempt, turn: Turn) -> bool:
-    """A reply with no answer is shown if it asks the user something, or is prose that was cut off."""
-    was_wanted_as_is = turn["kind"] == "open" or "max_output_tokens" in turn["options"]
-    is_partial = attempt["outcome"] == "cut_off" and was_wanted_as_is and "tree" not in attempt
-    return not turn["unsolvable"] and bool(
-        (attempt.get("declined") or is_partial) and strip_thinking(attempt["text"])
-    )
+    return f"{lead}\n{words.answer} {stated(winner)}"
 
 
 def _why_no_answer(words: Wording, turn: Turn, status: Status) -> str:
@@ -113,23 +178,3 @@ def _why_no_answer(words: Wording, turn: Turn, status: Status) -> str:
     if status == "refuted":
         return words.refuted
     return words.cut_off if last and last["outcome"] == "cut_off" else words.no_answer
-
-
-def label_trace(config: RunnableConfig, reasoning: Reasoning) -> None:
-    """Label the run for LangSmith's filters.
-
-    A config's metadata is fixed when a run starts, so this writes to the tracer's record of the graph.
-    """
-    manager = config.get("callbacks")
-    if not isinstance(manager, BaseCallbackManager):
-        return
-    labels = {
-        "metathinker_kind": reasoning["kind"],
-        "metathinker_style": reasoning["style"],
-        "metathinker_status": reasoning["status"],
-        "metathinker_candidate": reasoning["candidate"],
-        "metathinker_cost": reasoning["usage"]["cost"],
-    }
-    for runs in (handler.run_map for handler in manager.handlers if isinstance(handler, BaseTracer)):
-        if (node := runs.get(str(manager.parent_run_id))) and (graph := runs.get(str(node.parent_run_id))):
-            graph.extra["metadata"] = {**graph.extra.get("metadata", {}), **labels}

@@ -16,9 +16,10 @@ from langgraph.types import Command
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.answers import Answer
-from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
+from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage, upgrade_usage
 from langgraph_metathinker.graph import tree as trees
 from langgraph_metathinker.graph.linear import MAX_REPLY_TOKENS, read_answer
+from langgraph_metathinker.graph.respond import charged
 from langgraph_metathinker.graph.spaces import (
     DomainSpace,
     Space,
@@ -27,13 +28,12 @@ from langgraph_metathinker.graph.spaces import (
     read_scores,
     space_of,
 )
-from langgraph_metathinker.graph.state import Turn, charged, describe, turn_of
-from langgraph_metathinker.graph.task import current_task, new_attempt
+from langgraph_metathinker.graph.task import current_task, made
 from langgraph_metathinker.graph.tree import Tree
 from langgraph_metathinker.jobs import Node, OutOfTime, Routine, function_job, together
 from langgraph_metathinker.models.caller import Call, Caller
-from langgraph_metathinker.results import SOLVER, Attempt, SearchStepped, TreeNode
-from langgraph_metathinker.vocabulary import Outcome
+from langgraph_metathinker.results import SOLVER, Attempt, SearchStepped, TreeNode, Turn, upgrade_turn
+from langgraph_metathinker.vocabulary import Outcome, describe
 
 NODES_PER_EVALUATION = 20
 TOKENS_RESERVED_TO_CONCLUDE = 300
@@ -131,12 +131,14 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[Command[str]
                 lines, answer = [*steps, reply.text], read_answer(task, turn["start"], reply)
                 refusal = reply.refusal
 
-    turn = charged(turn, caller)
-    if (usage := add_usage(state["usage"], caller.usage))["calls"]:
+    turn = task.charged(turn, caller)
+    if (usage := add_usage(upgrade_usage(state["usage"]), caller.usage))["calls"] or turn[
+        "stopped"
+    ] == "error":
         failure: Outcome = (
             "error" if turn["stopped"] == "error" else "cut_off" if turn["stopped"] else "no_answer"
         )
-        attempt = new_attempt(turn, "\n".join(lines), answer, failure, usage)
+        attempt = made(turn, "\n".join(lines), answer, failure, usage)
         if answer is None and refusal:
             attempt["refusal"] = refusal
         turn = {**turn, "attempts": [*turn["attempts"], {**attempt, "tree": tree}]}
@@ -151,7 +153,7 @@ def conclude(state: SearchState, config: RunnableConfig) -> Routine[Command[str]
 
 
 def _current_turn(state: SearchState) -> Turn:
-    return cast(Turn, {**turn_of({"turn": state["turn"]}), **state.get("turn_changes", {})})
+    return cast(Turn, {**upgrade_turn(state["turn"]), **state.get("turn_changes", {})})
 
 
 def _current_tree(state: SearchState, space: Space) -> Tree:
@@ -212,8 +214,8 @@ def _finish_step(
         for leader in trees.frontier(tree, space.search)[:1]:
             if leader["answer"] is not None:
                 leader["status"] = "win"
-    turn = charged(_current_turn(state), caller, answer_in_hand=bool(trees.with_status(tree, "win")))
-    task.report(
+    turn = task.charged(_current_turn(state), caller, answer_in_hand=bool(trees.with_status(tree, "win")))
+    task.context.report(
         SearchStepped(
             type="search_stepped",
             style=task.style.name,
@@ -223,11 +225,11 @@ def _finish_step(
             usage=turn["usage"],
         )
     )
-    at_start = turn_of({"turn": state["turn"]})
+    at_start = upgrade_turn(state["turn"])
     update = SearchState(
         turn_changes={key: value for key, value in turn.items() if value != at_start.get(key)},
         tree=trees.changes(state["tree"], tree),
-        usage=add_usage(state.get("usage", NO_USAGE), caller.usage),
+        usage=add_usage(upgrade_usage(state.get("usage", NO_USAGE)), caller.usage),
     )
     if refusal:
         update["refusal"] = refusal

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 
 from langgraph_metathinker.answers import Answer, find_marked, read_answer, strip_thinking
 from langgraph_metathinker.domains.base import Domain, Move
@@ -53,7 +53,7 @@ class DomainSpace:
         # Beside the state, a refuted answer is what a small model copies, in place of a move.
         instructions = [self.domain.rules, ask, self.task.style.instructions, self.task.feedback]
         messages = prompt(self.task, instructions, self.domain.examples, HumanMessage(self.key(node)))
-        return Call("propose", messages, TOKENS_PER_MOVE * max(count, 10), self.task.style.name)
+        return _proposal(self.task, messages, TOKENS_PER_MOVE * max(count, 10))
 
     def play(self, node: TreeNode, line: str) -> Move | None:
         return self.domain.play(node["state"], line)
@@ -91,7 +91,7 @@ class ThoughtSpace:
         ]
         request = self._request(_steps_so_far(tree, node), "What could the next step be?")
         messages = prompt(self.task, instructions, (), request)
-        return Call("propose", messages, TOKENS_PER_THOUGHT * max(self.search.width, 3), self.task.style.name)
+        return _proposal(self.task, messages, TOKENS_PER_THOUGHT * max(self.search.width, 3))
 
     def play(self, node: TreeNode, line: str) -> Move | None:
         thought = _BULLET.sub("", line)
@@ -114,7 +114,9 @@ class ThoughtSpace:
     def conclude(self, tree: Tree, node: TreeNode, max_output: int) -> Call:
         instructions = ["Complete the solution from the steps so far.", answer_format(self.task)]
         messages = prompt(self.task, instructions, (), self._request(_steps_so_far(tree, node)))
-        return Call("reason", messages, max_output, self.task.style.name)
+        return Call(
+            "reason", messages, max_output, self.task.style.name, request=self.task.settings_for_calls()
+        )
 
     @property
     def _is_open(self) -> bool:
@@ -136,6 +138,11 @@ def space_of(task: Task) -> Space:
         if task.domain and task.domain.rules
         else ThoughtSpace(task, search)
     )
+
+
+def _proposal(task: Task, messages: list[BaseMessage], tokens: int) -> Call:
+    # A stop text is meant for the reply, and would cut the proposals short.
+    return Call("propose", messages, tokens, task.style.name, request=task.settings_for_calls("stop"))
 
 
 def _evaluation(task: Task, instructions: list[str], request: HumanMessage, count: int) -> Call:

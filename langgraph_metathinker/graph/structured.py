@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from langchain.agents.factory import _supports_provider_strategy
 from langchain.agents.structured_output import AutoStrategy, OutputToolBinding, ProviderStrategy, ToolStrategy
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 from langgraph_metathinker.answers import read_json_object
 from langgraph_metathinker.graph.prompts import build_prompt
@@ -48,7 +47,7 @@ class ResponseFormat:
         if any('"#"' in json.dumps(spec.json_schema) for spec in self.specs.values()):
             return None
         if all(_takes_tools(each) or self._is_native(each) for each in innermost(model)):
-            return partial(self._bind, with_reply=True)
+            return partial(self.bind, with_reply=True)
         return None
 
     def split(self, reply: Reply) -> tuple[str, Structured | None]:
@@ -62,11 +61,19 @@ class ResponseFormat:
             text = reply.text if name else ""
         return text.strip() or _as_lines(data), Structured(name=name, json=json.dumps(data))
 
+    def read(self, reply: Reply) -> tuple[str, Structured | None]:
+        """The result as text for a person, and as it was written, from a call that was asked for it alone."""
+        name, data = self._written(reply)
+        return (
+            (reply.text, None)
+            if data is None
+            else (_as_lines(data), Structured(name=name, json=json.dumps(data)))
+        )
+
     def result(
         self,
         caller: Caller,
         problem: Problem,
-        system_prompt: SystemMessage | None,
         text: str,
         winner: Attempt,
     ) -> Routine[Any]:
@@ -77,13 +84,13 @@ class ResponseFormat:
         schemas = " or ".join(json.dumps(spec.json_schema) for spec in self.specs.values())
         ask = f"Restate your reply as JSON that fits this schema, and change nothing: {schemas}"
         messages = [
-            *build_prompt(problem, system_prompt, (), (), problem.as_message()),
+            *build_prompt(problem, (), (), problem.as_message()),
             AIMessage(text),
             HumanMessage(ask),
         ]
 
         def restate(*notes: AIMessage | HumanMessage) -> Routine[Structured | None]:
-            call = Call("format", [*messages, *notes], MAX_FORMAT_TOKENS, winner["style"], bind=self._bind)
+            call = Call("format", [*messages, *notes], MAX_FORMAT_TOKENS, winner["style"], bind=self.bind)
             if (reply := (yield from caller.ask(call))) is None:
                 return None
             name, data = self._written(reply)
@@ -106,9 +113,10 @@ class ResponseFormat:
     def _is_native(self, model: Any) -> bool:
         if self.strategy:
             return isinstance(self.strategy, ProviderStrategy)
-        return len(self.specs) == 1 and _supports_provider_strategy(model)
+        return len(self.specs) == 1 and bool((getattr(model, "profile", None) or {}).get("structured_output"))
 
-    def _bind(self, model: Any, with_reply: bool = False) -> Any:
+    def bind(self, model: Any, with_reply: bool = False) -> Any:
+        """The model, asked for the result in its provider's own way or through a tool."""
         schemas = {
             name: {"title": name, **(_beside_reply(spec.json_schema) if with_reply else spec.json_schema)}
             for name, spec in self.specs.items()

@@ -1,8 +1,11 @@
-"""Middleware that chooses an agent's model, thinking level and style for each turn."""
+"""Middleware that puts each of an agent's model calls through the loop."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
-from time import monotonic
+from functools import partial
+from os import PathLike
 from typing import Annotated, Any, NotRequired, cast
 
 from langchain.agents.middleware import (
@@ -13,37 +16,45 @@ from langchain.agents.middleware import (
     ModelResponse,
 )
 from langchain.agents.middleware.types import OmitFromInput
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
-from langchain_core.runnables import Runnable
+from langchain.agents.structured_output import AutoStrategy, OutputToolBinding, ProviderStrategy, ToolStrategy
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import set_config_context
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 from typing_extensions import TypedDict
 
-from langgraph_metathinker.budget import NO_USAGE, Budget, Usage, add_usage
+from langgraph_metathinker.budget import Budget, Usage, add_usage, subtract_usage
 from langgraph_metathinker.candidates import Candidate
-from langgraph_metathinker.jobs import Job, Routine, adrive, drive
-from langgraph_metathinker.models.binding import cut_off_reply, for_agent
-from langgraph_metathinker.models.caller import Caller
-from langgraph_metathinker.models.history import CANDIDATE_KEY, author_marks, hand_over, turn_start
-from langgraph_metathinker.models.ladder import as_rung, load_ladder
-from langgraph_metathinker.models.prices import load_prices
-from langgraph_metathinker.models.replies import Reply, usage_of
-from langgraph_metathinker.models.thinking import thinks
-from langgraph_metathinker.selection.choosing import SelectorLike, create_policy
+from langgraph_metathinker.domains.checkers import Checker
+from langgraph_metathinker.graph import loop
+from langgraph_metathinker.graph.plain import INSTRUCTIONS_KEY
+from langgraph_metathinker.graph.respond import labels
+from langgraph_metathinker.jobs import Job, Routine, adrive, drive, function_job
+from langgraph_metathinker.models.binding import adapt_settings, for_agent, own_settings
+from langgraph_metathinker.models.ladder import Ladder, as_rung
+from langgraph_metathinker.models.relay import label_run
+from langgraph_metathinker.request import Request
+from langgraph_metathinker.results import Reasoning
+from langgraph_metathinker.selection.choosing import SelectorLike, resolve_selector
 from langgraph_metathinker.selection.selectors import resolve_styles
-from langgraph_metathinker.selection.stuck import choose, climb, next_up
-from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
-from langgraph_metathinker.vocabulary import Kind
+from langgraph_metathinker.settings import Settings, load_settings
+from langgraph_metathinker.styles import Style
+from langgraph_metathinker.vocabulary import Effort, Kind
 
-_INSTRUCTIONS_KEY = "metathinker_instructions"
-_GUIDANCE = "How to reason about {}: {}\nUse tools and word your final reply as you would anyway."
-_INVALID_CALL = "The arguments of this call were not valid JSON, so it was not run."
+_OWN = "is_own"
+
+# The step that every candidate failed. A fallback middleware around ours then sends it again with its spare.
+_failed_step: ContextVar[ModelRequest[Any] | None] = ContextVar("failed_step", default=None)
 
 
 class ReasoningStyle(TypedDict):
     """What the middleware chose for the current turn, and what the turn has cost."""
 
+    id: str
+    """The latest call's record, for feedback."""
+    feature: str
     kind: Kind
     style: str
     rationale: str
@@ -53,33 +64,40 @@ class ReasoningStyle(TypedDict):
     candidate: str
     """The one that made the latest call."""
     climbs: list[str]
-    """A sentence for each time that a higher candidate took over."""
+    """A sentence for each time that another candidate took over."""
     turn_usage: Usage
     """The choice and all of the agent's model calls."""
     cost: float | None
     """The dollars in `turn_usage`, or None if a price is unknown."""
 
 
+def _keep_own(current: Any, update: Any) -> Any:
+    """A tool that runs a subagent may copy that one's state into its parent's, and that write is ignored."""
+    if update is None or _OWN in update:
+        return update and {key: value for key, value in update.items() if key != _OWN}
+    return current
+
+
 class StyledState(AgentState[Any]):
-    reasoning_style: NotRequired[Annotated[ReasoningStyle | None, OmitFromInput]]
+    reasoning_style: NotRequired[Annotated[dict[str, Any], OmitFromInput, _keep_own]]
 
 
 class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
-    """Choose an agent's model, thinking level and style once a turn, and climb when the agent is stuck.
+    """Choose an agent's model and thinking level once a turn, and climb when the agent is stuck.
 
-    The choice and the turn's cost are in the agent's state as `reasoning_style`.
+    The choice and the turn's cost are in the agent's state as `reasoning_style`, and each call's record in
+    its reply's `response_metadata["reasoning"]`.
 
     Args:
-        candidates: A ladder as in `create_metathinker`, cheapest first, which replaces the agent's model.
-            It takes a router or a selector to start below the last one. By default the model is left alone.
-        styles: Names and Style objects, none of them a search. The default: cot, cod, sot, tot_prompt.
-        selector: As in `create_metathinker`. One that needs a model asks the cheapest candidate, or else
-            the agent's model.
+        candidates: The models, cheapest first. They replace the agent's own, and get its requests as they
+            were written. With neither these nor a config, the model is left alone and a style is chosen.
+        styles: Names and Style objects, none of them a search, whose instructions may be added.
+
+    The other arguments are those of `create_metathinker`.
 
     Example:
-        ladder = ["openai:gpt-5.4-nano", "openai:gpt-5.4-mini@low"]
-        middleware = MetaThinkerMiddleware(candidates=ladder, selector=Path("router.json"))
-        agent = create_agent("openai:gpt-5.4-mini", tools, middleware=[middleware])
+        middleware = MetaThinkerMiddleware(config_file="tuned/metathinker.toml", log="requests.db")
+        agent = create_agent("openai:gpt-6.1-terra", tools, middleware=[middleware])
     """
 
     state_schema = StyledState
@@ -89,17 +107,36 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
         *,
         candidates: Sequence[str | Runnable[Any, Any] | Candidate] | None = None,
         styles: Sequence[str | Style] | None = None,
-        selector: SelectorLike = "auto",
+        selector: SelectorLike | None = None,
+        effort: Effort = "medium",
+        budget: Budget | None = None,
+        checkers: Sequence[Checker] = (),
+        config_file: str | PathLike[str] | None = None,
+        baseline: str | None = None,
+        log: Any = None,
+        audit: float | None = None,
+        rollout: float | None = None,
     ) -> None:
-        offer = resolve_styles(styles)
-        _refuse_searches([] if styles is None else list(offer.values()))
-        self.styles = {name: style for name, style in offer.items() if not style.search}
-        self.ladder = None if candidates is None else load_ladder(candidates)
-        nameable = BUILT_IN if styles is None else self.styles
-        self.policy = create_policy(selector, self.styles, nameable, self.ladder)
-        _refuse_searches([rung.style for rung in self.policy.rungs.values() if isinstance(rung.style, Style)])
+        _refuse_searches([] if styles is None else list(resolve_styles(styles).values()))
+        self._has_candidates = candidates is not None or config_file is not None
+        self._load = partial(
+            load_settings,
+            styles=styles,
+            selector=selector if self._has_candidates else resolve_selector(selector or "auto"),
+            effort=effort,
+            budget=budget,
+            checkers=checkers,
+            config_file=config_file,
+            baseline=baseline,
+            log=log,
+            audit=audit,
+            rollout=rollout,
+        )
+        # The agent's own model is first seen in its first call.
+        self._settings = self._load(candidates) if self._has_candidates else None
+        if self._settings:
+            _refuse_searches([rung.style for rung in self._settings.policy.rungs.values()])
 
-    # The choice itself waits for the first model call, which is where the agent's model can be seen.
     def before_agent(self, state: StyledState, runtime: Runtime[Any]) -> dict[str, Any]:
         return {"reasoning_style": None}
 
@@ -116,157 +153,141 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
         return await adrive(self._respond(request, handler))
 
     def _respond(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
+        self, step: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Routine[ExtendedModelResponse[Any]]:
-        """Call the model. A reply that would end the agent's turn by mistake is asked for again."""
-        turn = cast(StyledState, request.state).get("reasoning_style")
-        # A checkpoint from an earlier release has no candidate, and one from another ladder has a stranger.
-        if not (turn and "candidate" in turn and (not self.ladder or turn["candidate"] in self.policy.rungs)):
-            turn = yield from self._start_turn(request)
-        retried: list[AnyMessage] = []
-        while True:
-            messages = [*request.messages, *retried]
-            turn = self._climbed(turn, messages)
-            rung = self.policy.rungs.get(turn["candidate"]) or as_rung(request.model)
-            sent, started = self._request_for(rung, request, messages, turn["instructions"]), monotonic()
-            response = yield _catching(handler, sent)
-            may_retry = next_up(self.policy, rung.name) is not None
-            if isinstance(response, Exception):
-                if not (may_retry and (partial := cut_off_reply(response))):
-                    raise response
-                response = ModelResponse([partial])
-            reply, *results = response.result
-            turn = _charged(turn, {**usage_of(rung, reply, sent.messages), "seconds": monotonic() - started})
-            reply = _marked(reply, rung, messages, turn["instructions"])
-            if may_retry and not Reply.of(reply).finished:
-                turn = self._climbed(turn, [*messages, reply])
-            elif may_retry and reply.invalid_tool_calls and not reply.tool_calls:
-                retried += [reply, *_refusals(reply)]
-            else:
-                response = replace(response, result=[*retried, reply, *results])
-                return ExtendedModelResponse(response, Command(update={"reasoning_style": turn}))
+        failed = _failed_step.get()
+        is_spare = failed is not None and failed.state is step.state and failed.model is not step.model
+        uses_own_model = is_spare or not self._has_candidates
+        settings = yield from self._settings_for(step.model, uses_own_model)
+        config, sender = get_config(), _Sender(step, handler, uses_own_model)
+        request = _request(step, config)
+        try:
+            reply = yield from loop.run(settings, request, config, send=sender.job)
+        except Exception:
+            _failed_step.set(failed if is_spare else step)
+            raise
+        reasoning = reply.response_metadata["reasoning"]
+        label_run(config, labels(reasoning))
+        # The agent's messages are stored and shown, so they keep no text that was not the reply.
+        blanked = [{**attempt, "text": ""} for attempt in reasoning["attempts"]]
+        reply.response_metadata["reasoning"] = {**reasoning, "attempts": blanked}
+        turn = _summed_up(cast(Any, step.state).get("reasoning_style"), reply, reasoning)
+        return ExtendedModelResponse(sender.response_with(reply), Command(update={"reasoning_style": turn}))
 
-    def _start_turn(self, request: ModelRequest[Any]) -> Routine[ReasoningStyle]:
-        utility = self.ladder.utility if self.ladder else as_rung(request.model)
-        caller = Caller(utility, Budget(), NO_USAGE, get_config())
-        choice = yield from choose(self.policy, self.styles, request.messages, caller)
-        rung = self.policy.rungs.get(choice.candidate or "", utility)
-        yield from load_prices(rung)
-        # The built-in styles shape a visible chain of thought toward one definite answer.
-        is_unneeded = choice.style.name in BUILT_IN and (thinks(rung.model) or choice.may_be_open)
-        style = DIRECT if is_unneeded and not choice.as_written else choice.style
-        why = "" if style == choice.style else f" The agent needs no {choice.style.name} instructions."
-        return ReasoningStyle(
-            kind=choice.kind,
-            style=style.name,
-            rationale=choice.rationale + why,
-            instructions=style.notation(choice.kind).instructions,
-            usage=caller.usage,
-            candidate=rung.name,
+    def _settings_for(self, model: Any, uses_own_model: bool) -> Routine[Settings]:
+        if self._settings is None:
+            first: Settings = yield function_job(partial(self._load, model))
+            self._settings = replace(first, wants_styles=True)
+        settings = self._settings
+        if not uses_own_model or settings.ladder.rungs[0].model is model:
+            return settings
+        own = as_rung(model)
+        alone = replace(settings, ladder=Ladder((own,), own), baseline=own.name, features={}, rollout=None)
+        if self._has_candidates:
+            return replace(alone, selector="auto")
+        self._settings = alone
+        return alone
+
+
+class _Sender:
+    """Has the agent make each call, so that the middleware inside ours sees the candidate's own model."""
+
+    def __init__(self, step: ModelRequest[Any], handler: Callable[..., Any], uses_own_model: bool) -> None:
+        self.step, self.handler, self.uses_own_model = step, handler, uses_own_model
+        self.responses: list[ModelResponse[Any]] = []
+
+    def job(self, model: Any, messages: Sequence[BaseMessage], config: RunnableConfig) -> Job:
+        step = self.step
+        if self.uses_own_model:
+            model, settings = for_agent(model), step.model_settings
+        else:
+            given = own_settings(step.model) | step.model_settings
+            if (cap := own_settings(model).get("max_tokens")) and given.get("max_tokens"):
+                given["max_tokens"] = min(cap, given["max_tokens"])
+            model, settings = adapt_settings(model, given, step.tools)
+        system = messages[0] if messages and isinstance(messages[0], SystemMessage) else None
+        history: Any = list(messages[1:] if system else messages)
+        sent = step.override(model=model, model_settings=settings, system_message=system, messages=history)
+
+        def run() -> AIMessage:
+            with set_config_context(config) as context:
+                return self._noted(context.run(self.handler, sent))
+
+        async def arun() -> AIMessage:
+            with set_config_context(config) as context:
+                call = asyncio.create_task(self.handler(sent), context=context.copy())
+            return self._noted(await call)
+
+        return Job(run, arun)
+
+    def response_with(self, reply: AIMessage) -> ModelResponse[Any]:
+        """The agent's response that the reply came in, with any structured response that it parsed."""
+        for response in reversed(self.responses):
+            own = _reply_in(response)
+            if own.id == reply.id and own.tool_calls == reply.tool_calls and reply.text in own.text:
+                return replace(response, result=[reply if each is own else each for each in response.result])
+        return ModelResponse([reply])
+
+    def _noted(self, response: ModelResponse[Any]) -> AIMessage:
+        self.responses.append(response)
+        return _reply_in(response)
+
+
+def _reply_in(response: ModelResponse[Any]) -> AIMessage:
+    return next(message for message in reversed(response.result) if isinstance(message, AIMessage))
+
+
+def _request(step: ModelRequest[Any], config: RunnableConfig) -> Request:
+    """The step as the agent would send it to its own model, which is what a log or an audit needs."""
+    tools: list[Any] = list(step.tools)
+    settings = own_settings(step.model) | step.model_settings
+    strategy = step.response_format
+    if isinstance(strategy, AutoStrategy):
+        is_native = (getattr(step.model, "profile", None) or {}).get("structured_output")
+        strategy = ProviderStrategy(strategy.schema) if is_native else ToolStrategy(strategy.schema)
+    if isinstance(strategy, ProviderStrategy):
+        settings |= strategy.to_model_kwargs()
+    elif isinstance(strategy, ToolStrategy):
+        tools += [OutputToolBinding.from_schema_spec(spec).tool for spec in strategy.schema_specs]
+        settings["tool_choice"] = "any"
+    elif step.tool_choice:
+        settings["tool_choice"] = step.tool_choice
+    messages = [*([step.system_message] if step.system_message else []), *step.messages]
+    return Request.of_call(messages, config, tools=tools, settings=settings)
+
+
+def _summed_up(before: Any, reply: AIMessage, reasoning: Reasoning) -> dict[str, Any]:
+    """The turn's `reasoning_style` after one more call."""
+    attempts = reasoning["attempts"]
+    if before and "turn_usage" in before:
+        turn = cast(ReasoningStyle, dict(before))
+        turn["turn_usage"] = add_usage(turn["turn_usage"], reasoning["usage"])
+    else:
+        turn = ReasoningStyle(
+            id="",
+            feature="",
+            kind=reasoning["kind"],
+            style=reasoning["style"],
+            rationale=attempts[0]["rationale"],
+            instructions=reply.response_metadata.get(INSTRUCTIONS_KEY, ""),
+            usage=subtract_usage(reasoning["usage"], [attempt["usage"] for attempt in attempts]),
+            candidate=str(attempts[0]["candidate"]),
             climbs=[],
-            turn_usage=caller.usage,
-            cost=caller.usage["cost"],
+            turn_usage=reasoning["usage"],
+            cost=None,
         )
-
-    def _climbed(self, turn: ReasoningStyle, messages: Sequence[AnyMessage]) -> ReasoningStyle:
-        """Only the current candidate's replies count, so a trimmed history cannot undo or repeat a climb."""
-        loop = messages[turn_start(messages) :]
-        own = (
-            i for i, each in enumerate(loop) if each.response_metadata.get(CANDIDATE_KEY) == turn["candidate"]
-        )
-        candidate, climbs = climb(self.policy, turn["candidate"], loop[next(own, len(loop)) :])
-        return {**turn, "candidate": candidate, "climbs": [*turn["climbs"], *climbs]}
-
-    def _request_for(
-        self, rung: Candidate, request: ModelRequest[Any], messages: Sequence[AnyMessage], instructions: str
-    ) -> ModelRequest[Any]:
-        system, guided = _guided(request.system_message, messages, instructions)
-        if not self.ladder:
-            return request.override(system_message=system, messages=guided)
-        model, history = hand_over(rung, guided)
-        return request.override(model=for_agent(model), system_message=system, messages=history)
+    for attempt in attempts:
+        if attempt["candidate"] != turn["candidate"]:
+            turn["candidate"], turn["climbs"] = (
+                str(attempt["candidate"]),
+                [*turn["climbs"], attempt["rationale"]],
+            )
+    latest = {"id": reasoning["id"], "feature": reasoning["feature"], "cost": turn["turn_usage"]["cost"]}
+    return {**turn, **latest, _OWN: True}
 
 
-def _refuse_searches(styles: Sequence[Style]) -> None:
-    if searches := [style.name for style in styles if style.search]:
+def _refuse_searches(styles: Sequence[Any]) -> None:
+    if searches := [style.name for style in styles if isinstance(style, Style) and style.search]:
         raise ValueError(
             f"Middleware cannot run a search ({', '.join(searches)}). Use create_reasoning_tool for that."
         )
-
-
-def _catching(handler: Callable[[ModelRequest[Any]], Any], request: ModelRequest[Any]) -> Job:
-    """A job that gives the handler's response, or the exception that it raised."""
-
-    def run() -> Any:
-        try:
-            return handler(request)
-        except Exception as error:
-            return error
-
-    async def arun() -> Any:
-        try:
-            return await handler(request)
-        except Exception as error:
-            return error
-
-    return Job(run, arun)
-
-
-def _charged(turn: ReasoningStyle, usage: Usage) -> ReasoningStyle:
-    total = add_usage(turn["turn_usage"], usage)
-    return {**turn, "turn_usage": total, "cost": total["cost"]}
-
-
-def _refusals(reply: AIMessage) -> list[ToolMessage]:
-    return [
-        ToolMessage(_INVALID_CALL, tool_call_id=call["id"], name=call["name"], status="error")
-        for call in reply.invalid_tool_calls
-        if call["id"]
-    ]
-
-
-def _marked(reply: AIMessage, rung: Candidate, before: Sequence[AnyMessage], instructions: str) -> AIMessage:
-    """A reply notes its author, and a turn's first reply the instructions, for the calls that follow.
-
-    They are kept in the message, and not in the state, so that they last without a checkpointer.
-    """
-    marks = author_marks(rung)
-    if _noted_instructions(before[turn_start(before) :]) is None:
-        marks[_INSTRUCTIONS_KEY] = instructions
-    return reply.model_copy(update={"response_metadata": reply.response_metadata | marks})
-
-
-def _noted_instructions(replies: Sequence[AnyMessage]) -> str | None:
-    noted = (message.response_metadata.get(_INSTRUCTIONS_KEY) for message in replies)
-    return next((each for each in noted if each is not None), None)
-
-
-def _guided(
-    system: SystemMessage | None, messages: Sequence[AnyMessage], current: str
-) -> tuple[SystemMessage | None, list[AnyMessage]]:
-    """The prompt with every turn's guidance where it was first sent.
-
-    The first turn's is in the system prompt, and a later turn's with its message. Any change to what was sent
-    would lose the prompt cache, and Claude refuses a change before a thinking block.
-    """
-    guided = list(messages)
-    asked = [index for index, message in enumerate(messages) if isinstance(message, HumanMessage)]
-    first_reply = next((i for i, each in enumerate(messages) if isinstance(each, AIMessage)), len(messages))
-    for index, end in zip(asked, [*asked[1:], len(messages)], strict=False):
-        noted = _noted_instructions(messages[index:end])
-        instructions = current if noted is None and index == asked[-1] else noted
-        if instructions and index < first_reply:
-            guidance = _GUIDANCE.format("the first request only", instructions)
-            system = _appended(system or SystemMessage(""), guidance)
-        elif instructions:
-            guided[index] = _appended(messages[index], _GUIDANCE.format("this request only", instructions))
-    return system, guided
-
-
-def _appended(message: Any, text: str) -> Any:
-    """Blocks stay blocks, with any cache markers on them."""
-    added = f"\n\n{text}" if message.content else text
-    content = message.content + (
-        added if isinstance(message.content, str) else [{"type": "text", "text": added}]
-    )
-    return message.model_copy(update={"content": content})

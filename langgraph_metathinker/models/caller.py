@@ -2,36 +2,44 @@
 
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from math import inf
 from threading import Semaphore
 from typing import Any
 
+from langchain_core.exceptions import ModelTimeoutError
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
 from langgraph_metathinker.answers import strip_thinking
-from langgraph_metathinker.budget import NO_USAGE, Budget, Usage, add_usage
+from langgraph_metathinker.budget import NO_LIMITS, NO_USAGE, Budget, Usage, add_usage
 from langgraph_metathinker.candidates import Candidate
+from langgraph_metathinker.chat_format import tool_to_json
 from langgraph_metathinker.jobs import OutOfTime, Routine, together
+from langgraph_metathinker.models.binding import Unsupported, bind_request
 from langgraph_metathinker.models.caps import MIN_OUTPUT_TOKENS, ServerLimit, capped, highest_cap
 from langgraph_metathinker.models.ladder import as_rung
 from langgraph_metathinker.models.loading import ChatModel
 from langgraph_metathinker.models.observed import Observed, observed
 from langgraph_metathinker.models.prices import load_prices, quote
-from langgraph_metathinker.models.providers import Provider, providers_of, with_bound, with_sampling
+from langgraph_metathinker.models.providers import Provider, providers_of, with_bound
 from langgraph_metathinker.models.replies import Reply
-from langgraph_metathinker.models.sending import RunningCall
-from langgraph_metathinker.models.streaming import StreamFilter, VisibleText
+from langgraph_metathinker.models.sending import Delivery, RunningCall
+from langgraph_metathinker.models.streaming import VisibleText
 from langgraph_metathinker.models.thinking import THINKING_ROOM, thinking_room
 from langgraph_metathinker.models.tokens import RESERVE_MARGIN, count_messages
 from langgraph_metathinker.models.wrappers import resolved
+from langgraph_metathinker.request import Request
 from langgraph_metathinker.vocabulary import Step, Stop
 
 UTILITY_STEPS = ("select", "synthesize", "evaluate", "format")
+
+
+# For a model whose longest reply is unknown: a budget with this much room leaves the request uncapped.
+_LONGEST_OUTPUT = 128_000
 
 
 @dataclass(frozen=True)
@@ -40,33 +48,35 @@ class Call:
 
     step: Step
     messages: Sequence[BaseMessage]
-    max_output: int
-    """Room for the visible reply. Thinking gets more, and in a `reason` step the model's own cap wins."""
+    max_output: int | None
+    """Room for the visible reply. Thinking gets more, and in a `reason` step the model's own cap wins.
+    With None, only the limits below and the budget add a cap."""
     style: str | None = None
-    model: ChatModel | None = None
-    """Replaces the caller's rung with a model as the user set it."""
     bind: Callable[[Any], ChatModel] | None = None
-    """Adds tools or a response format. It is given the unwrapped model, and then each fallback."""
-    stream_as: Mapping[str, Any] | None = None
-    """Run metadata under which the tokens go to `messages` mode. Without it they are hidden."""
+    """Adds a response format. It is given the unwrapped model, and then each fallback."""
     rung: Candidate | None = None
     """Replaces the caller's rung."""
+    request: Request | None = None
+    """Its tools, schema and settings go with the call."""
     output_limit: int | None = None
     """Replaces the default cap on the whole output, thinking included. Reaching it does not stop the turn."""
     reply_limit: int | None = None
     """The user's cap on the visible reply. It replaces `max_output`, and lowers the model's own cap."""
     hide_confidence: bool = False
     """Keeps a closing `Confidence:` line out of the stream and of `Reply.shown`."""
+    delivery: Delivery = field(default_factory=Delivery)
 
-    def wanted_cap(self, provider: Provider, seen_thinking: bool) -> int:
+    def wanted_cap(self, provider: Provider, seen_thinking: bool) -> int | None:
         """The cap before the budget lowers it. It never passes one that the user set on the model."""
+        if not (self.max_output or self.output_limit or self.reply_limit):
+            return None
         room = thinking_room(provider, brief=self.step in UTILITY_STEPS, if_sure=bool(self.reply_limit))
         room = room or (THINKING_ROOM if seen_thinking else 0)
         limits = [
             limit for limit in (self.output_limit, self.reply_limit and self.reply_limit + room) if limit
         ]
         own = provider.own_cap if self.step == "reason" else None
-        wanted = min(limits, default=own or self.max_output + room)
+        wanted = min(limits, default=own or (self.max_output or 0) + room)
         return min(wanted, highest_cap(provider) or wanted)
 
 
@@ -78,10 +88,23 @@ class _Planned:
     rung: Candidate
     """Its model is the one that this run's configuration picks, with the call's tools bound."""
     observed: Observed
-    reserved_input: int
     cap: int
+    is_capped: bool
+    """If not, `cap` is only the most that the model may write, and is not sent."""
     lowered_by: Stop | None = None
     """The limit of the budget that made the cap smaller than the call wanted."""
+
+    @cached_property
+    def reserved_input(self) -> int:
+        """The tokens to set aside until the provider has counted the prompt, its tools and its schema."""
+        bound = providers_of(self.rung.model)[0].bound
+        tools = bound.get("tools") or (self.call.request and list(map(tool_to_json, self.call.request.tools)))
+        schemas = [each for each in (tools, bound.get("response_format")) if each]
+        described = [SystemMessage(json.dumps(schemas, ensure_ascii=False, default=str))] if schemas else []
+        return count_messages([*self.call.messages, *described], RESERVE_MARGIN)
+
+    def lower_cap(self, cap: int, limit: Stop | None) -> None:
+        self.cap, self.is_capped, self.lowered_by = cap, True, limit
 
     def read(self, message: AIMessage) -> Reply:
         reply = replace(Reply.of(message), hide_confidence=self.call.hide_confidence)
@@ -91,9 +114,13 @@ class _Planned:
             return replace(reply, text=f"<think>{reply.text}")
         return reply
 
-    def new_filter(self) -> StreamFilter:
+    def delivery(self) -> Delivery:
+        """A request that goes as it was written has its chunks passed on as they are."""
+        delivery = self.call.delivery
+        if self.call.max_output is None or not delivery.on_chunk:
+            return delivery
         text = VisibleText(self.call.hide_confidence, whole=self.observed.omits_opening_tag)
-        return StreamFilter(self.read, text)
+        return replace(delivery, show=text.of_chunk)
 
 
 class Caller:
@@ -105,8 +132,9 @@ class Caller:
         rung: The rung that reasons, or a bare chat model.
         budget: The turn's limits.
         spent: What the turn has spent before this node.
-        config: The node's config. `configurable["metathinker_sampling"]` may hold sampling settings.
+        config: The config for the calls.
         utility: The rung for the steps that only choose, score or format. By default `rung`.
+        timeout: Seconds after which a call that has sent nothing back is a fault.
     """
 
     def __init__(
@@ -116,9 +144,11 @@ class Caller:
         spent: Usage,
         config: RunnableConfig,
         utility: Candidate | None = None,
+        timeout: float | None = None,
     ) -> None:
         self.rung, self.budget, self.config = as_rung(rung), budget, config
-        self.utility = utility or self.rung
+        self.utility, self.timeout = utility or self.rung, timeout
+        self.last_call: RunningCall | None = None
         self.stopped: Stop | None = None
         self.fault: Exception | None = None
         self._before, self._own, self._started = spent, NO_USAGE, time.monotonic()
@@ -163,7 +193,11 @@ class Caller:
         """
         for call in calls:
             yield from load_prices(self._rung_for(call))
-        plans, limit = self._plan_within_budget(calls, keep)
+        try:
+            plans, limit = self._plan_within_budget(calls, keep)
+        except Unsupported as error:
+            self.stopped, self.fault = "error", self.fault or error
+            return []
         if not plans:
             self.stopped = limit
             return []
@@ -187,8 +221,7 @@ class Caller:
         return bool(self._plan_within_budget([call], keep)[0])
 
     def _rung_for(self, call: Call) -> Candidate:
-        named = call.rung or call.model
-        return as_rung(named) if named else self.utility if call.step in UTILITY_STEPS else self.rung
+        return call.rung or (self.utility if call.step in UTILITY_STEPS else self.rung)
 
     def _plan(self, call: Call) -> _Planned:
         """The call with the cap that it wants."""
@@ -196,14 +229,20 @@ class Caller:
         seen, key = observed(rung.model), id(rung.model)
         if key not in self._resolved:  # a configurable model builds a new client each time
             self._resolved[key] = resolved(rung.model, self.config)
-        model = with_bound(self._resolved[key], call.bind) if call.bind else self._resolved[key]
+        model = self._resolved[key]
+        if call.request and not call.delivery.send:  # an agent binds its own tools
+            model = bind_request(model, call.request)
+        if call.bind:
+            model = with_bound(model, call.bind)
         providers = providers_of(model)
-        reserved = _reserve_for_input(call.messages, providers[0])
-        cap = max(call.wanted_cap(provider, seen.thinks) for provider in providers)
+        wanted = [call.wanted_cap(provider, seen.thinks) for provider in providers]
+        most = (call.request and call.request.max_tokens) or highest_cap(providers[0]) or _LONGEST_OUTPUT
+        cap = max(filter(None, wanted), default=most)
+        plan = _Planned(call, replace(rung, model=model), seen, cap, is_capped=any(wanted))
         # With a long prompt, our estimate would waste much of the context, so the server is asked again.
-        if seen.limit and (fitting := seen.limit.cap_for(reserved)) >= seen.limit.tokens / 2:
-            cap = min(cap, max(fitting, MIN_OUTPUT_TOKENS))
-        return _Planned(call, replace(rung, model=model), seen, reserved, cap)
+        if seen.limit and (fitting := seen.limit.cap_for(plan.reserved_input)) >= seen.limit.tokens / 2:
+            plan.cap = min(cap, max(fitting, MIN_OUTPUT_TOKENS))
+        return plan
 
     def _plan_within_budget(self, calls: Sequence[Call], keep: Call | None) -> tuple[list[_Planned], Stop]:
         """The calls that can start now, and the limit that holds back the next."""
@@ -212,7 +251,7 @@ class Caller:
         left: dict[Stop, float] = {"max_tokens": self.tokens_left, "max_cost": self.dollars_left}
         if keep:
             for limit, (for_input, per_token) in self._rates(self._plan(keep)).items():
-                left[limit] -= for_input + per_token * keep.max_output
+                left[limit] -= for_input + per_token * (keep.max_output or 0)
         plans: list[_Planned] = []
         for call in calls[: max(self.calls_left - bool(keep), 0)]:
             plan = self._plan(call)
@@ -223,7 +262,7 @@ class Caller:
                 if for_input + per_token * least > left[limit]:
                     return plans, limit
                 if for_input + per_token * plan.cap > left[limit]:
-                    plan.cap, plan.lowered_by = max(int((left[limit] - for_input) / per_token), least), limit
+                    plan.lower_cap(max(int((left[limit] - for_input) / per_token), least), limit)
             for limit, (for_input, per_token) in rates.items():
                 left[limit] -= for_input + per_token * plan.cap
             plans.append(plan)
@@ -231,7 +270,9 @@ class Caller:
 
     def _rates(self, plan: _Planned) -> dict[Stop, tuple[float, float]]:
         """For each limit, what the call's input takes of it, and what each output token takes."""
-        rates: dict[Stop, tuple[float, float]] = {"max_tokens": (plan.reserved_input, 1)}
+        rates: dict[Stop, tuple[float, float]] = {}
+        if self.budget.max_tokens < NO_LIMITS.max_tokens:
+            rates["max_tokens"] = plan.reserved_input, 1
         if self.budget.max_cost:
             rates["max_cost"] = quote(plan.rung, plan.call.messages, plan.reserved_input)
         return rates
@@ -239,46 +280,32 @@ class Caller:
     def _send(
         self, plans: Sequence[_Planned], take_spare_call: Callable[[], bool]
     ) -> Routine[list[Reply | Exception]]:
-        seconds, running, jobs = self.seconds_left, [], []
+        is_timed = self.budget.max_seconds < NO_LIMITS.max_seconds
+        seconds, running, jobs = self.seconds_left if is_timed else None, [], []
         for plan in plans:
-            new_filter = None if plan.call.stream_as is None else plan.new_filter
-            running.append(
-                RunningCall(self._model_for(plan), plan.call.messages, take_spare_call, new_filter)
-            )
-            jobs.append(running[-1].job(self._config_for(plan), seconds))
-        results: list[AIMessage | Exception] = yield together(jobs, seconds)
-        outcomes: list[Reply | Exception] = []
+            model = capped(plan.rung.model, plan.cap) if plan.is_capped else plan.rung.model
+            self.last_call = RunningCall(model, plan.call.messages, take_spare_call, plan.delivery())
+            running.append(self.last_call)
+            jobs.append(self.last_call.job(self._config_for(plan), seconds))
+        results: list[AIMessage | Exception] = yield together(jobs, seconds, self.timeout)
         for plan, sent, result in zip(plans, running, results, strict=True):
             self._own = add_usage(self._own, sent.usage(plan.rung, result))
-            outcome = result if isinstance(result, Exception) else plan.read(result)
-            if isinstance(outcome, Reply) and sent.new_filter:
-                outcome = replace(outcome, streamed=sent.streamed_only(outcome.shown))
-            outcomes.append(outcome)
-        return outcomes
-
-    def _model_for(self, plan: _Planned) -> ChatModel:
-        call, model = plan.call, plan.rung.model
-        sampling = self.config.get("configurable", {}).get("metathinker_sampling")
-        if sampling and call.step not in UTILITY_STEPS:
-            # A stop text is meant for the reply, and would cut a search's proposals short.
-            model = with_sampling(model, sampling if call.step == "reason" else {**sampling, "stop": None})
-        return capped(model, plan.cap)
+        return [
+            result if isinstance(result, Exception) else plan.read(result)
+            for plan, result in zip(plans, results, strict=True)
+        ]
 
     def _config_for(self, plan: _Planned) -> RunnableConfig:
         call = plan.call
-        metadata = {
-            **self.config.get("metadata", {}),
-            **(call.stream_as or {}),
-            "metathinker_step": call.step,
-            "metathinker_candidate": plan.rung.name,
-        }
-        if call.style:
-            metadata["metathinker_style"] = call.style
-        tags = [*self.config.get("tags", []), *([TAG_NOSTREAM] if call.stream_as is None else [])]
-        return {**self.config, "metadata": metadata, "tags": tags}
+        labels = {"metathinker_step": call.step, "metathinker_candidate": plan.rung.name}
+        labels |= {"metathinker_style": call.style} if call.style else {}
+        tags = [*self.config.get("tags", []), *([] if call.delivery.is_shown else [TAG_NOSTREAM])]
+        return {**self.config, "metadata": {**self.config.get("metadata", {}), **labels}, "tags": tags}
 
     def _settle(self, plan: _Planned, outcome: Reply | Exception) -> Reply | None:
         """The reply, if there is one. A limit that was reached or a fault is noted."""
+        if isinstance(outcome, OutOfTime) and self.seconds_left > 0 and self.timeout:
+            outcome = ModelTimeoutError(f"{plan.rung.name} did not answer within {self.timeout:.3g} s.")
         if isinstance(outcome, OutOfTime):
             self.stopped = self.stopped or "max_seconds"
             return None
@@ -287,22 +314,17 @@ class Caller:
             return None
         if not outcome.finished:
             self.stopped = self.stopped or plan.lowered_by
-        plan.observed.learn_from(outcome)
+        if plan.call.max_output:
+            plan.observed.learn_from(outcome)
         return outcome
-
-
-def _reserve_for_input(prompt: Sequence[BaseMessage], provider: Provider) -> int:
-    """The tokens to set aside until the provider has counted the prompt, and any tools or schema with it."""
-    schemas = [provider.bound[key] for key in ("tools", "response_format") if provider.bound.get(key)]
-    described = [SystemMessage(json.dumps(schemas, ensure_ascii=False, default=str))] if schemas else []
-    return count_messages([*prompt, *described], RESERVE_MARGIN)
 
 
 def _lower_refused_cap(plan: _Planned, outcome: Reply | Exception) -> bool:
     """If the server refused the cap and named its limit, lower the cap to fit and remember the limit."""
-    limit = ServerLimit.named_in(outcome) if isinstance(outcome, Exception) else None
+    limit = ServerLimit.named_in(outcome) if isinstance(outcome, Exception) and plan.is_capped else None
     fitting = limit.cap_for(limit.prompt_tokens or plan.reserved_input) if limit else 0
     if not MIN_OUTPUT_TOKENS <= fitting < plan.cap:
         return False
-    plan.cap, plan.lowered_by, plan.observed.limit = fitting, None, limit
+    plan.lower_cap(fitting, None)
+    plan.observed.limit = limit
     return True

@@ -1,7 +1,8 @@
 """Make a conversation acceptable to a model that did not write all of it.
 
 Thinking blocks, signatures and item ids mean something only to the model that wrote them, and others refuse
-them. So each reply is marked with its author, and any other model gets only its text and tool calls.
+them. So each reply is marked with its author, and any other model gets only its text and tool calls. A reply
+of unknown origin is the app's own history, and is left as it is.
 """
 
 from collections import Counter
@@ -9,13 +10,15 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.models.loading import ChatModel
-from langgraph_metathinker.models.providers import Changes, Provider, for_tools, providers_of, reconfigured
-from langgraph_metathinker.models.providers.anthropic import Anthropic, Bedrock
+from langgraph_metathinker.models.providers import Provider, for_tools, providers_of, reconfigured
+from langgraph_metathinker.models.providers.anthropic import Anthropic, without_thinking
 from langgraph_metathinker.models.providers.openai import OpenAI
+from langgraph_metathinker.problem import marked_like
+from langgraph_metathinker.request import Request
 
 CANDIDATE_KEY, MODEL_KEY = "metathinker_candidate", "metathinker_model"
 MAX_CALL_ID_LENGTH = 40  # OpenAI's limit
@@ -23,85 +26,82 @@ MAX_CALL_ID_LENGTH = 40  # OpenAI's limit
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 
 
-def author_marks(rung: Candidate) -> dict[str, str]:
-    """What to add to the `response_metadata` of a reply from this rung."""
-    return {CANDIDATE_KEY: rung.name, MODEL_KEY: _identity(providers_of(for_tools(rung.model))[0])}
+def author_marks(rung: Candidate, request: Request) -> dict[str, str]:
+    """What to add to the `response_metadata` of this rung's reply to a request."""
+    return {CANDIDATE_KEY: rung.name, MODEL_KEY: _identity(_provider(rung, request))}
 
 
-def hand_over(rung: Candidate, messages: Sequence[AnyMessage]) -> tuple[ChatModel, list[AnyMessage]]:
-    """The rung's model and the messages, both changed as far as its provider needs.
+def hand_over(rung: Candidate, request: Request, took_over: bool) -> tuple[ChatModel, Sequence[BaseMessage]]:
+    """The rung's model and the request's messages, both changed as far as its provider needs.
 
     How a message is changed never depends on later turns, so the provider's prompt cache keeps working.
+
+    Args:
+        rung: The candidate to call.
+        request: The app's request.
+        took_over: The app did not write its history for this candidate.
     """
-    model = for_tools(rung.model)
-    provider = providers_of(model)[0]
-    own = [isinstance(each, AIMessage) and _is_written_by(each, provider) for each in messages]
-    start = turn_start(messages)
-    if _breaks_thinking(rung, messages[start:], own[start:]) and without_thinking(provider):
+    model, messages, start = rung.model, request.messages, request.loop_start
+    if not any(isinstance(each, AIMessage) for each in messages):
+        return model, messages
+    provider = _provider(rung, request)
+    identity = _identity(provider)
+    foreign = [isinstance(each, AIMessage) and _is_foreign(each, provider, identity) for each in messages]
+    if without_thinking(provider) and _breaks_thinking(rung, messages[start:], foreign[start:]):
         model = reconfigured(model, without_thinking)
-        own[start:] = [False] * len(own[start:])  # with thinking off, a turn may hold no thinking blocks
-    history = _made_portable(messages, own)
-    if isinstance(provider, Anthropic) and not provider.profile.get("mid_conversation_system_messages"):
-        history.sort(key=lambda message: not isinstance(message, SystemMessage))
-    return model, history
+        foreign[start:] = [True] * len(foreign[start:])  # with thinking off, a turn may hold no thinking
+    return model, _made_portable(messages, foreign, provider) if took_over or any(foreign) else messages
 
 
-def turn_start(messages: Sequence[AnyMessage]) -> int:
-    """The index after the user's last message, where the current tool loop begins."""
-    return max((i + 1 for i, each in enumerate(messages) if isinstance(each, HumanMessage)), default=0)
-
-
-def without_thinking(provider: Provider) -> Changes:
-    """The changes that stop Claude's thinking. None for other models, or one that always thinks."""
-    is_claude = isinstance(provider, Anthropic) or (
-        isinstance(provider, Bedrock) and "claude" in provider.name
-    )
-    level = provider.level or provider.default_level or "none"
-    if not is_claude or level == "none" or "none" not in (provider.levels or ["none"]):
-        return {}
-    # The effort still says how much work goes into a reply, but the highest ones need thinking.
-    keeps_effort = isinstance(provider, Anthropic) and level not in ("xhigh", "max")
-    return {"thinking": {"type": "disabled"}} if keeps_effort else provider.set_level("none")
+def _provider(rung: Candidate, request: Request) -> Provider:
+    return providers_of(for_tools(rung.model) if request.tools else rung.model)[0]
 
 
 def _identity(provider: Provider) -> str:
     """Two thinking levels of one model read each other's replies. OpenAI's two APIs do not."""
-    api = "/responses" if isinstance(provider, OpenAI) and provider._uses_responses else ""
+    api = "/responses" if isinstance(provider, OpenAI) and provider.uses_responses else ""
     return f"{type(provider.model).__name__}{api}:{provider.name}"
 
 
-def _is_written_by(message: AIMessage, provider: Provider) -> bool:
+def _is_foreign(message: AIMessage, provider: Provider, identity: str) -> bool:
     metadata = message.response_metadata
     if MODEL_KEY in metadata:
-        return bool(metadata[MODEL_KEY] == _identity(provider))
-    # An unmarked reply names its model, but not which of OpenAI's APIs it came through.
-    return not isinstance(provider, OpenAI) and metadata.get("model_name") == provider.name
+        return bool(metadata[MODEL_KEY] != identity)
+    return not str(metadata.get("model_name") or provider.name).startswith(provider.name)
 
 
-def _breaks_thinking(rung: Candidate, loop: Sequence[AnyMessage], own: Sequence[bool]) -> bool:
+def _breaks_thinking(rung: Candidate, loop: Sequence[BaseMessage], foreign: Sequence[bool]) -> bool:
     """Claude can think in a tool loop only if the loop began with its thinking, and is all its own."""
-    replies = [(each, is_own) for each, is_own in zip(loop, own, strict=True) if isinstance(each, AIMessage)]
-    if not all(is_own for _, is_own in replies):
-        return True
-    if not replies or replies[0][0].response_metadata.get(CANDIDATE_KEY) == rung.name:
+    first = next((each for each in loop if isinstance(each, AIMessage)), None)
+    if first is None or any(foreign):
+        return first is not None
+    metadata = first.response_metadata
+    if metadata.get(CANDIDATE_KEY, rung.name if "model_name" in metadata else None) == rung.name:
         return False
-    blocks = replies[0][0].content
-    return not any(isinstance(block, dict) and block.get("type") in _THINKING_BLOCKS for block in blocks)
+    return not any(
+        isinstance(block, dict) and block.get("type") in _THINKING_BLOCKS for block in first.content
+    )
 
 
-def _made_portable(messages: Sequence[AnyMessage], own: Sequence[bool]) -> list[AnyMessage]:
-    history: list[AnyMessage] = []
+def _made_portable(
+    messages: Sequence[BaseMessage], foreign: Sequence[bool], provider: Provider
+) -> list[BaseMessage]:
+    history: list[BaseMessage] = []
     uses, new_ids = Counter[str](), dict[str, str]()
-    for message, is_own in zip(messages, own, strict=True):
+    for message, is_foreign in zip(messages, foreign, strict=True):
         if isinstance(message, AIMessage):
             calls = _calls_of(message)
-            new_ids = {} if is_own else {call["id"]: _call_id(call["id"], uses[call["id"]]) for call in calls}
-            uses.update(call["id"] for call in calls)
-            if is_own:
+            new_ids = {call["id"]: _call_id(call["id"], uses[call["id"]]) for call in calls}
+            uses.update(call["id"] for call in calls if isinstance(provider, Anthropic))
+            is_known = MODEL_KEY in message.response_metadata or message.additional_kwargs
+            if not is_foreign and (is_known or all(old == new for old, new in new_ids.items())):
+                new_ids = {}
                 history.append(message)
             elif calls or message.text.strip():
                 calls = [call | {"id": new_ids[call["id"]]} for call in calls]
-                history.append(AIMessage(str(message.text), tool_calls=calls, name=message.name))
+                history.append(
+                    AIMessage(marked_like(message, str(message.text)), tool_calls=calls, name=message.name)
+                )
         elif isinstance(message, ToolMessage) and message.tool_call_id in new_ids:
             history.append(message.model_copy(update={"tool_call_id": new_ids[message.tool_call_id]}))
         else:

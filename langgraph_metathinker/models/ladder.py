@@ -29,8 +29,6 @@ class Ladder:
     """Loaded candidates, in the order that the user gave them."""
 
     rungs: tuple[Candidate, ...]
-    plain: bool
-    """The user gave one bare model: no list, `Candidate` or `@level`."""
     utility: Candidate
     """The cheapest rung at its lowest thinking level, for calls that only choose, score or format."""
 
@@ -38,9 +36,10 @@ class Ladder:
     def by_name(self) -> Mapping[str, Candidate]:
         return {rung.name: rung for rung in self.rungs}
 
-    def utility_for(self, name: str | None) -> Candidate:
-        """The utility rung of a turn that may be confined to one candidate by `options.candidate`."""
-        return self.utility if name is None else _as_utility(self.by_name[name])
+    def only(self, *names: str) -> "Ladder":
+        """A ladder of these candidates alone, in this order."""
+        rungs = tuple(self.by_name[name] for name in dict.fromkeys(names))
+        return Ladder(rungs, _as_utility(_cheapest(rungs)))
 
     def require_prices(self) -> None:
         """Raise a ValueError if a rung has no price. `Budget(max_cost=...)` needs them all."""
@@ -70,8 +69,7 @@ def load_ladder(models: Any) -> Ladder:
         raise ValueError(
             f"{count} candidates are named {name!r}: tell them apart with Candidate(model, name=...)."
         )
-    plain = not (is_list or isinstance(models, Candidate) or rungs[0].reasoning_effort)
-    return Ladder(rungs, plain, _as_utility(_cheapest(rungs)))
+    return Ladder(rungs, _as_utility(_cheapest(rungs)))
 
 
 def load_model(model: str | ChatModel) -> ChatModel:

@@ -41,8 +41,6 @@ class Reply:
     refusal: str | None = None
     """Why the model or its provider refused, if it did."""
     hide_confidence: bool = False
-    streamed: bool = False
-    """Whatever went to the user's stream under `message.id` adds up to `shown`."""
 
     @classmethod
     def of(cls, message: AIMessage) -> "Reply":

@@ -1,20 +1,12 @@
-"""Keep thinking and the Confidence line out of the tokens that reach the user.
+"""Keep thinking and the Confidence line out of the tokens that a styled turn sends to the user."""
 
-Only the handlers behind `stream_mode="messages"` and `astream_events` are filtered. Tracers see everything.
-"""
-
-import inspect
 import re
-from collections.abc import Callable, Iterator
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, AIMessageChunk
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
-from langchain_core.tracers._streaming import _StreamingCallbackHandler, _V2StreamingCallbackHandler
+from langchain_core.messages import AIMessageChunk
 
 from langgraph_metathinker.answers import strip_thinking
-from langgraph_metathinker.models.replies import Reply, is_commentary
+from langgraph_metathinker.models.replies import is_commentary
 
 _TAG = re.compile(r"<[^\s<>]{1,24}>|\[/?[A-Za-z]{1,24}\]")
 _CONTROL_TOKEN = re.compile(r"<\|\w+\|>")
@@ -40,10 +32,15 @@ class VisibleText:
         self._hide_confidence, self._holds_the_rest = hide_confidence, whole
         self._read = self._unread = self._visible = ""
         self._is_thinking = False
+        self._commentary: set[Any] = set()
 
-    @property
-    def received(self) -> str:
-        return self._read + self._unread
+    def of_chunk(self, chunk: AIMessageChunk) -> AIMessageChunk:
+        """The chunk with only the text that it makes safe to send, and its blocks that are not text."""
+        blocks = [chunk.content] if isinstance(chunk.content, str) else chunk.content
+        text = self.add("".join(map(self._text_of, blocks)))
+        others = [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
+        content = [*others, *([{"type": "text", "text": text}] if text else [])] if others else text
+        return chunk.model_copy(update={"content": content})
 
     def add(self, piece: str) -> str:
         """The text that this piece makes safe to send."""
@@ -64,10 +61,6 @@ class VisibleText:
             self._visible = (self._visible + new).lstrip()
         return "" if self._holds_the_rest else self._send(self._sure_part(self._visible[len(self.sent) :]))
 
-    def finish(self, shown: str) -> str:
-        """The rest of the final text. Nothing if what was sent turned out to be thinking or was refused."""
-        return self._send(shown[len(self.sent) :]) if shown.startswith(self.sent) else ""
-
     def _sure_part(self, unsent: str) -> str:
         if self._hide_confidence:
             text = unsent if self.sent else f"\n{unsent}"
@@ -81,77 +74,6 @@ class VisibleText:
         self.sent += text
         return text
 
-
-# The name of a handler's method, its first argument, and the keyword arguments that change.
-_Event = tuple[str, Any, dict[str, Any]]
-
-
-class StreamFilter:
-    """Rewrites the events of one request for one streaming handler.
-
-    Args:
-        read: Turns the finished message into a Reply.
-        text: Decides which text may go out before then.
-    """
-
-    def __init__(self, read: Callable[[AIMessage], Reply], text: VisibleText) -> None:
-        self._read, self.text = read, text
-        self._commentary: set[Any] = set()
-        self._got_chunks = False
-        self._text_block: int | None = None
-
-    def on_llm_new_token(self, token: Any, chunk: Any = None, **kwargs: Any) -> Iterator[_Event]:
-        message = chunk.message if isinstance(chunk, ChatGenerationChunk) else AIMessageChunk(content=token)
-        self._got_chunks = True
-        blocks = [message.content] if isinstance(message.content, str) else message.content
-        text = self.text.add("".join(self._text_of(block) for block in blocks))
-        others = [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
-        if text or others or message.additional_kwargs or getattr(message, "tool_call_chunks", None):
-            content = [*others, *([{"type": "text", "text": text}] if text else [])] if others else text
-            # The counts and the finish reason go out once, with the last chunk.
-            update = {"content": content, "chunk_position": None, "usage_metadata": None}
-            yield _token(message.model_copy(update=update | {"response_metadata": _origin(message)}))
-
-    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> Iterator[_Event]:
-        generation = next(iter(response.generations[0]), None) if response.generations else None
-        if isinstance(generation, ChatGeneration) and isinstance(message := generation.message, AIMessage):
-            shown = self._read(message).shown
-            rest = self.text.finish(shown)
-            if self._got_chunks:
-                totals: dict[str, Any] = {
-                    "usage_metadata": message.usage_metadata,
-                    "response_metadata": message.response_metadata,
-                }
-                yield _token(AIMessageChunk(content=rest, id=message.id, chunk_position="last", **totals))
-            if not message.tool_calls:  # a model that does not stream has its whole message sent here
-                generation = ChatGeneration(message=message.model_copy(update={"content": shown}))
-                response = response.model_copy(update={"generations": [[generation]]})
-        yield "on_llm_end", response, {}
-
-    def on_stream_event(self, event: Any, **kwargs: Any) -> Iterator[_Event]:
-        """Version 3 of the stream protocol, in which the reply's text blocks become one."""
-        part = event.get("content") or event.get("delta") or {}
-        if event["event"] == "message-finish":
-            yield from self._finish_text_block(event.get("metadata", {}))
-        if part.get("type") not in ("text", "text-delta"):
-            yield "on_stream_event", event, {}
-        elif event["event"] != "content-block-finish":
-            if self._text_block is None:
-                self._text_block = event["index"]
-                yield self._block_event("start", content={"type": "text", "text": ""})
-            if text := self.text.add(self._text_of({**part, "type": "text", "index": event["index"]})):
-                yield self._block_event("delta", delta={"type": "text-delta", "text": text})
-
-    def _finish_text_block(self, metadata: dict[str, Any]) -> Iterator[_Event]:
-        if self._text_block is not None:
-            message = AIMessage(self.text.received, response_metadata=metadata)
-            if rest := self.text.finish(self._read(message).shown):
-                yield self._block_event("delta", delta={"type": "text-delta", "text": rest})
-            yield self._block_event("finish", content={"type": "text", "text": self.text.sent})
-
-    def _block_event(self, stage: str, **fields: Any) -> _Event:
-        return "on_stream_event", {"event": f"content-block-{stage}", "index": self._text_block, **fields}, {}
-
     def _text_of(self, block: Any) -> str:
         if isinstance(block, str):
             return block.encode(errors="replace").decode()
@@ -159,45 +81,3 @@ class StreamFilter:
             self._commentary.add(block.get("index"))
         is_reply = block.get("type") == "text" and block.get("index") not in self._commentary
         return self._text_of(block.get("text", "")) if is_reply else ""
-
-
-def is_user_stream(handler: BaseCallbackHandler) -> bool:
-    """Whether a handler passes tokens on to the user, as opposed to tracing them."""
-    return isinstance(handler, _StreamingCallbackHandler)
-
-
-def filtered(handler: BaseCallbackHandler, stream_filter: StreamFilter) -> BaseCallbackHandler:
-    """A stand-in for the handler. It is a shallow copy, since LangChain picks a way to stream by class."""
-
-    def forward(name: str) -> Callable[..., Any]:
-        def deliver(*args: Any, **kwargs: Any) -> list[Any]:
-            first = args[0] if args else kwargs.pop("token")  # LangChain passes only a token by name
-            events = getattr(stream_filter, name)(first, **kwargs)
-            return [getattr(handler, method)(value, **kwargs | changes) for method, value, changes in events]
-
-        async def adeliver(*args: Any, **kwargs: Any) -> None:
-            for result in deliver(*args, **kwargs):
-                await result
-
-        return adeliver if inspect.iscoroutinefunction(getattr(handler, name)) else deliver
-
-    stand_in = object.__new__(type(handler))  # `copy.copy` gives some handlers back as they are
-    vars(stand_in).update(vars(handler))
-    # A provider may report each token both ways, and a handler reads only one.
-    on_token = "on_stream_event" if isinstance(handler, _V2StreamingCallbackHandler) else "on_llm_new_token"
-    for name in (on_token, "on_llm_end"):
-        setattr(stand_in, name, forward(name))
-    return stand_in
-
-
-def _origin(message: Any) -> dict[str, Any]:
-    """The metadata that LangChain needs to read a provider's content blocks."""
-    return {
-        key: value
-        for key, value in message.response_metadata.items()
-        if key in ("model_provider", "output_version")
-    }
-
-
-def _token(chunk: Any) -> _Event:
-    return "on_llm_new_token", chunk.text, {"chunk": ChatGenerationChunk(message=chunk)}

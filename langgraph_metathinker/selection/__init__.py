@@ -1,1 +1,1 @@
-"""Choose a question's kind and its first style."""
+"""All choosing: the kind, the style, the candidate, and when to stop. Start at `policy.py`."""

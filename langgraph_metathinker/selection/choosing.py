@@ -1,6 +1,6 @@
-"""Decide each attempt of a turn, and which one wins. Start at `policy.py`."""
+"""Turn the `selector` argument into a policy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
@@ -46,6 +46,7 @@ def create_policy(
     styles: Mapping[str, Style],
     nameable: Mapping[str, Style],
     ladder: Ladder | None = None,
+    candidates: Sequence[str] = (),
 ) -> Policy:
     """The policy for a `selector` argument.
 
@@ -54,17 +55,23 @@ def create_policy(
         styles: The styles on offer.
         nameable: The styles that a selector function may name.
         ladder: The candidates. None stands for one model that the caller already has.
+        candidates: The names that a selector function may return.
     """
     guess_kind("")  # reads the classifier's weights now, and not on the event loop
-    if ladder:
-        ladder = replace(ladder, rungs=tuple(_with_style(rung, styles) for rung in ladder.rungs))
+    ladder = ladder and with_styles(ladder, styles)
     chooser = resolve_selector(selector)
     if isinstance(chooser, Fitted):
-        return chooser.policy(styles, ladder)
+        policy = chooser.policy(styles, ladder)
+        policy.is_fitted = True
+        return policy
     if not isinstance(chooser, Selector):
-        names = list(ladder.by_name) if ladder and not ladder.plain else []
-        chooser = FunctionSelector(chooser, nameable, names)
+        chooser = FunctionSelector(chooser, nameable, candidates)
     return LadderPolicy(chooser, ladder) if ladder and len(ladder.rungs) > 1 else Policy(chooser, ladder)
+
+
+def with_styles(ladder: Ladder, styles: Mapping[str, Style]) -> Ladder:
+    """The ladder with each candidate's own style looked up."""
+    return replace(ladder, rungs=tuple(_with_style(rung, styles) for rung in ladder.rungs))
 
 
 def _with_style(rung: Candidate, styles: Mapping[str, Style]) -> Candidate:

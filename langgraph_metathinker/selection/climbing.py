@@ -1,10 +1,9 @@
-"""The policy for several candidates and no router: start cheap, and climb until there is evidence."""
+"""The policy for a styled turn on several candidates: start cheap, and climb until there is evidence."""
 
-import re
 from dataclasses import replace
 
 from langgraph_metathinker.jobs import Routine
-from langgraph_metathinker.models.wrappers import model_name
+from langgraph_metathinker.models.ladder import states_useful_confidence
 from langgraph_metathinker.results import Attempt, answered
 from langgraph_metathinker.selection.policy import (
     MAX_ATTEMPTS,
@@ -14,53 +13,42 @@ from langgraph_metathinker.selection.policy import (
     two_agree,
     votes_for,
 )
-from langgraph_metathinker.selection.view import Choice, TurnView
+from langgraph_metathinker.selection.view import Plan, TurnView
 from langgraph_metathinker.styles import DIRECT, Style
 
 # The lowest threshold that did no worse than a fixed mix of models: see benchmarks/README.md.
 CONFIDENCE_THRESHOLD = 0.95
-# The confidence of a 4B model told its right answers from its wrong ones, and that of a 3B model did not.
-_MIN_BILLIONS = 4
-_SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])(?:(?P<billions>\d+(?:\.\d+)?)b|\d{3}m)(?![a-z\d])")
 
 
 class LadderPolicy(Policy):
-    """A request that names a candidate gets the policy for one model, so each method defers in that case."""
-
-    def first_attempt(self, view: TurnView) -> Routine[Choice]:
+    def first_attempt(self, view: TurnView) -> Routine[Plan]:
         names = list(self.rungs)
-        choice = yield from super().first_attempt(
-            view if view.named_candidate else replace(view, candidates=names)
-        )
-        if view.named_candidate:
-            return choice
-        unverifiable = (choice.kind == "open" or choice.may_be_open) and not view.has_checks
-        if choice.candidate:
-            start, why = choice.candidate, ""
+        plan = yield from super().first_attempt(view)
+        unverifiable = (plan.kind == "open" or plan.may_be_open) and not view.has_checks
+        if plan.candidate:
+            start, why = plan.candidate, ""
         elif unverifiable and view.effort != "low" and not self.selector.picks_candidate:
             start, why = names[-1], f" Nothing could check a cheaper reply, so it goes to {names[-1]}."
         else:
             start, why = names[0], f" The ladder starts at {names[0]}."
-        style = choice.style
+        style = plan.style
         return replace(
-            choice,
+            plan,
             candidate=start,
-            rationale=choice.rationale + why,
+            rationale=plan.rationale + why,
             ask_confidence=not unverifiable and self._confidence_matters(view, start),
             memo={
                 "style": style.name if view.styles.get(style.name) == style else style.definition(),
-                "as_written": choice.as_written,
+                "as_written": plan.as_written,
             },
         )
 
     def is_sure_to_be_reply(self, view: TurnView, candidate: str | None) -> bool:
-        if view.named_candidate or view.effort == "low":
+        if view.effort == "low":
             return super().is_sure_to_be_reply(view, candidate)
-        return _is_unverifiable(view) and not self._untried_above(view, candidate)
+        return _is_unverifiable(view) and not self.untried_above(view, candidate)
 
     def enough(self, view: TurnView) -> str | None:
-        if view.named_candidate:
-            return super().enough(view)
         last = view.attempts[-1]
         if two_agree(view.attempts):
             return "Two attempts agree."
@@ -77,13 +65,13 @@ class LadderPolicy(Policy):
             return None
         return "No other candidate is left to try."
 
-    def follow_up(self, view: TurnView) -> Choice | None:
-        if view.named_candidate or not (name := self._next_rung(view)):
+    def follow_up(self, view: TurnView) -> Plan | None:
+        if not (name := self._next_rung(view)):
             return super().follow_up(view)
         # The notes are missing only if the request was changed during a pause.
         notes = view.memo if isinstance(view.memo, dict) else {}
         style = notes.get("style") or view.attempts[-1].get("definition") or view.attempts[0]["style"]
-        return Choice(
+        return Plan(
             Style(**style) if isinstance(style, dict) else view.styles.get(style, DIRECT),
             view.likely_kind,
             f"{self._shortfall(_last_by_model(view), view)}, so {name} is next.",
@@ -94,25 +82,23 @@ class LadderPolicy(Policy):
         )
 
     def vote(self, view: TurnView) -> tuple[Attempt, float | None]:
-        if view.named_candidate:
-            return super().vote(view)
         standing = answered(view.attempts)
         # Of equals, `max` takes the first, and attempts that stand were made from the bottom up.
         return max(reversed(standing), key=lambda attempt: votes_for(attempt, standing)), None
 
     def decide(self, view: TurnView) -> Decision:
         decision = super().decide(view)
-        if view.named_candidate or view.named_style or not view.attempts:
+        if "style" in view.turn["options"] or not view.attempts:
             return decision
         return replace(decision, why_stopped=self.stop_reason(view) or "No other attempt is worth making.")
 
     def _next_rung(self, view: TurnView) -> str | None:
         """The next rung up, or the highest untried one if the top is down and nothing has answered."""
-        last, tried = _last_by_model(view), {attempt["candidate"] for attempt in view.attempts}
-        if higher := self._untried_above(view, last["candidate"]):
+        last = _last_by_model(view)
+        if higher := self.untried_above(view, last["candidate"]):
             return higher[-1] if len(view.attempts) + 1 == view.max_attempts else higher[0]
         if last["outcome"] == "error" and not answered(view.attempts):
-            return next((name for name in reversed(list(self.rungs)) if name not in tried), None)
+            return self.highest_untried(view)
         return None
 
     def _may_try_another_style(self, view: TurnView) -> bool:
@@ -123,13 +109,8 @@ class LadderPolicy(Policy):
             and super().enough(view) is None
         )
 
-    def _untried_above(self, view: TurnView, candidate: str | None) -> list[str]:
-        names, tried = list(self.rungs), {attempt["candidate"] for attempt in view.attempts}
-        position = names.index(candidate) if candidate in names else 0
-        return [name for name in names[position + 1 :] if name not in tried]
-
     def _confidence_matters(self, view: TurnView, candidate: str) -> bool:
-        can_climb = view.effort == "medium" and bool(self._untried_above(view, candidate))
+        can_climb = view.effort == "medium" and bool(self.untried_above(view, candidate))
         return can_climb and not self._is_too_small(candidate)
 
     def _is_confident(self, attempt: Attempt) -> bool:
@@ -137,10 +118,8 @@ class LadderPolicy(Policy):
         return stated >= CONFIDENCE_THRESHOLD and not self._is_too_small(attempt["candidate"])
 
     def _is_too_small(self, candidate: str | None) -> bool:
-        """Whether its model's name gives a size at which stated confidence is no evidence."""
         rung = self.rungs.get(candidate or "")
-        size = _SIZE_IN_NAME.search(model_name(rung.model).lower()) if rung else None
-        return size is not None and float(size["billions"] or 0) < _MIN_BILLIONS
+        return rung is not None and not states_useful_confidence(rung)
 
     def _shortfall(self, attempt: Attempt, view: TurnView) -> str:
         """Why an attempt was not enough, as the start of a sentence."""

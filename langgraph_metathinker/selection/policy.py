@@ -1,6 +1,6 @@
 """The policy: given the question and the attempts so far, the next attempt or none, and the winner.
 
-The graph, the middleware, replay and cross-validation all run this code. Callers use `next_attempt`,
+The loop and cross-validation both run this code. Callers use `next_attempt`,
 `stop_reason` and `decide`. A ladder or a router overrides `first_attempt`, `enough`, `follow_up` and `vote`.
 """
 
@@ -11,14 +11,16 @@ from langgraph_metathinker.answers import same_answer, states_an_answer
 from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.jobs import Routine, drive
 from langgraph_metathinker.models.ladder import Ladder
-from langgraph_metathinker.results import Attempt, answered, stated
+from langgraph_metathinker.results import Attempt, Turn, answered, stated
 from langgraph_metathinker.selection.table import pays, reliability
-from langgraph_metathinker.selection.view import Choice, Selector, TurnView
-from langgraph_metathinker.styles import Style
+from langgraph_metathinker.selection.view import Plan, Selector, TurnView, without_model
+from langgraph_metathinker.styles import NONE, Style
 from langgraph_metathinker.vocabulary import Effort, Status
 
 MAX_ATTEMPTS: dict[Effort, int] = {"low": 1, "medium": 3, "high": 6}
 FAILURES_BEFORE_SYNTHESIS = 2
+MAX_COMPARED = 200
+"""Longer answers agree only if they are the same to the letter."""
 
 _ENDINGS = {
     "unchecked": "The answer of {} needs a second opinion",
@@ -44,44 +46,49 @@ class Decision:
 class Policy:
     """The policy for one model: the selector's style first, then the table's others while they are needed."""
 
+    is_fitted = False
+
     def __init__(self, selector: Selector, ladder: Ladder | None = None) -> None:
         self.selector, self.ladder = selector, ladder
         self.rungs = ladder.by_name if ladder else {}
 
-    def next_attempt(self, view: TurnView) -> Routine[Choice | None]:
+    def next_attempt(self, view: TurnView) -> Routine[Plan | None]:
         """The attempt to make now, or None if the turn is over."""
-        if style := view.named_style:
-            candidate = view.named_candidate or next(iter(self.rungs), None)
-            why = f"The request named {style.name}."
-            return Choice(style, view.closed_kind, why, candidate=candidate, as_written=True)
-        choice = yield from (self._later_attempt(view) if view.attempts else self.first_attempt(view))
-        return choice and self._on_rung(choice, view)
+        plan = yield from (self._later_attempt(view) if view.attempts else self.first_attempt(view))
+        return plan and self._on_rung(plan, view)
 
-    def has_fallback(self, view: TurnView, failed: Attempt) -> bool:
+    def has_fallback(self, view: TurnView, outage: bool = True) -> bool:
         """Whether another candidate would take over if the planned attempt met a provider's fault."""
-        if len(self.rungs) < 2 or view.named_candidate:
+        if len(self.rungs) < 2:
             return False
-        after = replace(view, attempts=[*view.attempts, failed])
+        failed: Attempt = {**view.turn["plan"], "outcome": "error", "outage": outage}
+        after = view.changed(attempts=[*view.attempts, failed])
         return not self.stop_reason(after) and self.follow_up(after) is not None
 
     def stop_reason(self, view: TurnView) -> str | None:
         """Why the turn needs or may have no further attempt, as a sentence. None if it should go on."""
+        turn, last = view.turn, view.attempts[-1] if view.attempts else None
+        # A styled reply that calls a tool which was bound to the model goes to the user.
+        calls_tools = last and last["answer"] is None and _calls_tools(turn)
+        is_over = turn["stopped"] or turn["streamed_id"] or calls_tools
         if any(attempt["outcome"] == "confirmed" for attempt in view.attempts):
             return "Code confirmed the answer."
-        if view.unsolvable:
+        if turn["unsolvable"]:
             return "Code proved that there is no answer."
-        if view.effort == "low":
+        if last is None:
+            return "The turn was ended before its first attempt." if is_over else None
+        # An app needs a reply, so for its request a provider's fault does not use up the one attempt.
+        may_fail_over = view.is_plain and last["outcome"] == "error"
+        if view.effort == "low" and not may_fail_over:
             return "Low effort makes one attempt."
-        if not view.attempts:
-            return "The turn was ended before its first attempt." if view.interrupted else None
-        return self.enough(view) or ("The turn was ended early." if view.interrupted else None)
+        return self.enough(view) or ("The turn was ended early." if is_over else None)
 
     def decide(self, view: TurnView) -> Decision:
         """The turn's status and its winning attempt."""
         standing = answered(view.attempts)
         if confirmed := [attempt for attempt in standing if attempt["outcome"] == "confirmed"]:
             return Decision("verified", confirmed[0])
-        if view.unsolvable:
+        if view.turn["unsolvable"]:
             return Decision("unsolvable")
         if standing:
             winner, confidence = self.vote(view)
@@ -93,8 +100,8 @@ class Policy:
         """Whether the planned attempt will be the reply whatever it says, so that it can be streamed."""
         return not view.has_checks and (view.effort == "low" or _gets_one_reply(view))
 
-    def first_attempt(self, view: TurnView) -> Routine[Choice]:
-        return self.selector.choose(view)
+    def first_attempt(self, view: TurnView) -> Routine[Plan]:
+        return self.selector.choose(view, list(self.rungs) if len(self.rungs) > 1 else ())
 
     def enough(self, view: TurnView) -> str | None:
         """Why the attempts so far are enough at `medium` or `high` effort, or None if they are not."""
@@ -111,7 +118,7 @@ class Policy:
             return "Two attempts agree." if two_agree(view.attempts) else None
         return "The answer stands." if answered(view.attempts) else None
 
-    def follow_up(self, view: TurnView) -> Choice | None:
+    def follow_up(self, view: TurnView) -> Plan | None:
         """The attempt after one that was not enough, or None if no other is worth making."""
         rung = self._current_rung(view)
         if (rung and rung.style) or view.attempts[-1]["outcome"] == "error":
@@ -132,7 +139,16 @@ class Policy:
 
         return max(standing, key=weight), None
 
-    def _later_attempt(self, view: TurnView) -> Routine[Choice | None]:
+    def untried_above(self, view: TurnView, candidate: str | None) -> list[str]:
+        names, tried = list(self.rungs), {attempt["candidate"] for attempt in view.attempts}
+        position = names.index(candidate) if candidate in names else 0
+        return [name for name in names[position + 1 :] if name not in tried]
+
+    def highest_untried(self, view: TurnView) -> str | None:
+        tried = {attempt["candidate"] for attempt in view.attempts}
+        return next((name for name in reversed(list(self.rungs)) if name not in tried), None)
+
+    def _later_attempt(self, view: TurnView) -> Routine[Plan | None]:
         if self.stop_reason(view):
             return None
         planned = self.follow_up(view)
@@ -145,7 +161,7 @@ class Policy:
         rationale = f"The selector's new style was not usable. {planned.rationale}"
         return replace(planned, rationale=rationale, memo={"synthesis_failed": True})
 
-    def _needs_new_style(self, view: TurnView, planned: Choice | None) -> bool:
+    def _needs_new_style(self, view: TurnView, planned: Plan | None) -> bool:
         """The selector may write one style a turn, once those on offer keep failing or have run out."""
         if not self.selector.synthesize or answered(view.attempts) or (planned and planned.candidate):
             return False
@@ -157,20 +173,27 @@ class Policy:
         return is_stuck and not has_tried and not (rung and rung.style)
 
     def _current_rung(self, view: TurnView) -> Candidate | None:
-        """The candidate that the request names, else the one that made the last attempt, else the first."""
-        names = [view.named_candidate, *(each["candidate"] for each in reversed(view.attempts)), *self.rungs]
+        """The candidate that made the last attempt, or else the first."""
+        names = [*(each["candidate"] for each in reversed(view.attempts)), *self.rungs]
         return next((self.rungs[name] for name in names if name and name in self.rungs), None)
 
-    def _on_rung(self, choice: Choice, view: TurnView) -> Choice:
-        """The choice with its candidate filled in, and with that candidate's own style if it has one."""
-        rung = self.rungs.get(view.named_candidate or choice.candidate or "") or self._current_rung(view)
+    def _on_rung(self, plan: Plan, view: TurnView) -> Plan:
+        """The plan with its candidate filled in, and with that candidate's own style if it has one."""
+        rung = self.rungs.get(plan.candidate or "") or self._current_rung(view)
         if rung is None:
-            return choice
-        choice = replace(choice, candidate=rung.name)
+            return plan
+        plan = replace(plan, candidate=rung.name)
         if not isinstance(rung.style, Style):
-            return choice
-        note = "" if choice.style == rung.style else f" {rung.name} always uses {rung.style.name}."
-        return replace(choice, style=rung.style, as_written=True, rationale=choice.rationale + note)
+            return plan
+        if plan.style == NONE:  # a style's prompt depends on the kind
+            guessed = without_model(view.changed(is_plain=False, kind=None, attempts=[]))
+            plan = replace(plan, kind=guessed.kind, may_be_open=guessed.may_be_open)
+        note = "" if plan.style == rung.style else f" {rung.name} always uses {rung.style.name}."
+        return replace(plan, style=rung.style, as_written=True, rationale=plan.rationale + note)
+
+
+def _calls_tools(turn: Turn) -> bool:
+    return bool(turn["replies"].get(str(len(turn["attempts"]) - 1), {}).get("tool_calls"))
 
 
 def _gets_one_reply(view: TurnView) -> bool:
@@ -178,25 +201,24 @@ def _gets_one_reply(view: TurnView) -> bool:
     return view.kind == "open" or (view.may_be_open and view.effort != "high")
 
 
-def simulate(policy: Policy, view: TurnView, attempt: Callable[[Choice], Attempt]) -> TurnView:
-    """Run a whole turn without the graph, as cross-validation does. `attempt` gives each choice's result."""
-    while not (view.attempts and policy.stop_reason(view)) and (choice := drive(policy.next_attempt(view))):
-        attempts = [*view.attempts, made := attempt(choice)]
+def simulate(policy: Policy, view: TurnView, attempt: Callable[[Plan], Attempt]) -> TurnView:
+    """Run a whole turn with no model, as cross-validation does. `attempt` gives each plan's result."""
+    while not policy.stop_reason(view) and (plan := drive(policy.next_attempt(view))):
+        attempts = [*view.attempts, made := attempt(plan)]
         is_settled = answered(view.attempts) or made["outcome"] == "error" or states_an_answer(made["text"])
-        view = replace(
-            view,
-            kind="open" if choice.may_be_open and not is_settled else choice.kind,
-            may_be_open=choice.may_be_open,
-            memo=choice.memo or view.memo,
+        view = view.changed(
+            kind="open" if plan.may_be_open and not is_settled else plan.kind,
+            may_be_open=plan.may_be_open,
+            memo=plan.memo or view.memo,
             attempts=attempts,
         )
     return view
 
 
-def next_style(view: TurnView, style: Style) -> Choice:
+def next_style(view: TurnView, style: Style) -> Plan:
     """Another style, with a rationale that says how the last attempt ended."""
     last = view.attempts[-1]
-    return Choice(style, view.likely_kind, f"{ending(last, last['style'])}, so {style.name} is next.")
+    return Plan(style, view.likely_kind, f"{ending(last, last['style'])}, so {style.name} is next.")
 
 
 def ending(attempt: Attempt, name: str) -> str:
@@ -215,6 +237,15 @@ def two_agree(attempts: list[Attempt]) -> bool:
     return len(set(numbers)) < len(numbers)
 
 
+def is_json(answer: str) -> bool:
+    """JSON and tool calls are in one canonical form by the time that they are answers."""
+    return answer.startswith(('{"', "[{", '["', "{}", "[]"))
+
+
+def _is_same(a: str, b: str) -> bool:
+    return a == b or (not is_json(a) and max(len(a), len(b)) <= MAX_COMPARED and same_answer(a, b))
+
+
 def answer_numbers(answers: Sequence[str]) -> list[int]:
     """For each answer, the index of the first that is the same.
 
@@ -223,7 +254,7 @@ def answer_numbers(answers: Sequence[str]) -> list[int]:
     groups: dict[int, list[str]] = {}
     numbers = []
     for index, answer in enumerate(answers):
-        matching = (n for n, group in groups.items() if all(same_answer(answer, each) for each in group))
+        matching = (n for n, group in groups.items() if all(_is_same(answer, each) for each in group))
         numbers.append(next(matching, index))
         groups.setdefault(numbers[-1], []).append(answer)
     return numbers

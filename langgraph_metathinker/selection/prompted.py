@@ -16,7 +16,7 @@ from langgraph_metathinker.models.caller import Call
 from langgraph_metathinker.models.ladder import load_ladder
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import SOLVER, failures
-from langgraph_metathinker.selection.view import Choice, Selector, TurnView, by_table, in_prose, without_model
+from langgraph_metathinker.selection.view import Plan, Selector, TurnView, by_table, in_prose, without_model
 from langgraph_metathinker.styles import ADAPTIVE, BUILT_IN, DIRECT, TERSE, Search, Style
 from langgraph_metathinker.vocabulary import Kind
 
@@ -64,27 +64,27 @@ class Prompted(Selector):
         self.model = self.rung.model if self.rung else None
         self.synthesize = synthesize
 
-    def choose(self, view: TurnView) -> Routine[Choice]:
+    def choose(self, view: TurnView, candidates: Sequence[str] = ()) -> Routine[Plan]:
         # At low effort, or with a checker, a turn starts at the first candidate whatever the request.
-        candidates = () if view.effort == "low" or view.has_checks else view.candidates
-        if view.recognised or (view.kind == "open" and not candidates):
+        candidates = () if view.effort == "low" or view.has_checks else candidates
+        if view.domain or view.is_plain or (view.kind == "open" and not candidates):
             return without_model(view)
         messages = selection_prompt(view.problem, view.styles, self.synthesize, candidates)
         call = Call("select", messages, MAX_SELECTION_TOKENS, rung=self.rung)
         if view.caller and view.caller.can_pay(call, keep=answering_call(view.problem)):
             reply = yield from view.caller.ask(call)
             text = reply.text if reply else ""
-            choice = yield from self._choice_in(text, view)
+            plan = yield from self._plan_in(text, view)
         else:
-            text, choice = "", _fallback(view, "The budget has no room for a selector call")
-        if candidates and (choice.kind == "open" or choice.may_be_open):
-            return _with_candidate(choice, text, candidates)
-        return choice
+            text, plan = "", _fallback(view, "The budget has no room for a selector call")
+        if candidates and (plan.kind == "open" or plan.may_be_open):
+            return _with_candidate(plan, text, candidates)
+        return plan
 
-    def new_style(self, view: TurnView) -> Routine[Choice | None]:
+    def new_style(self, view: TurnView) -> Routine[Plan | None]:
         return synthesize(view, view.likely_kind, self.rung)
 
-    def _choice_in(self, reply: str, view: TurnView) -> Routine[Choice]:
+    def _plan_in(self, reply: str, view: TurnView) -> Routine[Plan]:
         """What a reply chose, or a fallback where it cannot be followed."""
         kind, name, why = read_selection(reply, [*view.styles, DIRECT.name, NEW])
         if kind == "open" and view.problem.choices and view.guess.sure:
@@ -98,25 +98,25 @@ class Prompted(Selector):
         if name == DIRECT.name and kind is None:
             kind = view.likely_kind
         if kind == "open" and (name is None or name in BUILT_IN):
-            return Choice(DIRECT, kind, why or "The selector found the request open.")
+            return Plan(DIRECT, kind, why or "The selector found the request open.")
         if name is None or name not in view.styles:
             trouble = "named no style on offer" if kind else "could not be read"
             return _fallback(view, f"The selector's reply {trouble}", kind)
-        choice = Choice(view.styles[name], kind or view.closed_kind, why or f"The selector chose {name}.")
-        return _fit_for_a_person(choice, view)
+        plan = Plan(view.styles[name], kind or view.closed_kind, why or f"The selector chose {name}.")
+        return _fit_for_a_person(plan, view)
 
 
-def _fit_for_a_person(choice: Choice, view: TurnView) -> Choice:
+def _fit_for_a_person(plan: Plan, view: TurnView) -> Plan:
     """Overrule a terse style and a forced answer line for a request that plainly needs prose."""
     plainly_open = view.guess.sure and view.likely_kind == "open"
-    if view.kind or choice.kind == "open" or not (view.needs_prose or plainly_open):
-        return choice
-    if choice.style in TERSE:
-        return in_prose(view).after(f"The choice was {choice.style.name}, which is too terse here.")
-    return replace(choice, may_be_open=not choice.style.search)
+    if view.kind or plan.kind == "open" or not (view.needs_prose or plainly_open):
+        return plan
+    if plan.style in TERSE:
+        return in_prose(view).after(f"The choice was {plan.style.name}, which is too terse here.")
+    return replace(plan, may_be_open=not plan.style.search)
 
 
-def _fallback(view: TurnView, reason: str, kind: Kind | None = None) -> Choice:
+def _fallback(view: TurnView, reason: str, kind: Kind | None = None) -> Plan:
     """The table's style for the kind that the selector named, or else what `auto` would choose."""
     if kind is None:
         return without_model(view).after(f"{reason}, so the fallback goes by the wording.")
@@ -125,7 +125,7 @@ def _fallback(view: TurnView, reason: str, kind: Kind | None = None) -> Choice:
     )
 
 
-def _with_candidate(choice: Choice, reply: str, candidates: Sequence[str]) -> Choice:
+def _with_candidate(plan: Plan, reply: str, candidates: Sequence[str]) -> Plan:
     """The candidate that the reply numbers. If it cannot be read at all, the strongest."""
     fields = read_fields(reply, ("kind", "style", "model"))
     by_number = {str(number): name for number, name in enumerate(candidates, 1)}
@@ -134,8 +134,8 @@ def _with_candidate(choice: Choice, reply: str, candidates: Sequence[str]) -> Ch
     elif found := _first_named(fields.get("model", ""), [*candidates, *by_number]):
         name, why = found if found in candidates else by_number[found], "The selector chose {}."
     else:
-        return choice
-    return replace(choice, candidate=name, rationale=f"{choice.rationale} {why.format(name)}")
+        return plan
+    return replace(plan, candidate=name, rationale=f"{plan.rationale} {why.format(name)}")
 
 
 def selection_prompt(
@@ -246,11 +246,12 @@ _EXAMPLE_STYLE = {
 }
 
 
-def synthesize(view: TurnView, kind: Kind, rung: Candidate | None) -> Routine[Choice | None]:
+def synthesize(view: TurnView, kind: Kind, rung: Candidate | None) -> Routine[Plan | None]:
     """Have a model write a style for the question. None if there is no budget or no usable reply."""
     tried = ", ".join(attempt["style"] for attempt in view.attempts)
     # The failed styles' names are left out, or a small model would copy one of them.
-    request = [excerpt(view.problem), view.goal, failures(view.attempts), _REQUEST]
+    goal = view.domain.goal if view.domain else ""
+    request = [excerpt(view.problem), goal, failures(view.attempts), _REQUEST]
     messages = [
         SystemMessage(_SYNTHESIS_PROMPT),
         HumanMessage(_EXAMPLE_QUESTION),
@@ -265,7 +266,7 @@ def synthesize(view: TurnView, kind: Kind, rung: Candidate | None) -> Routine[Ch
     if style is None:
         return None
     cause = f"after {tried} failed" if tried else "as none on offer fits"
-    return Choice(style, kind, f"The selector wrote {style.name} {cause}: {style.description}")
+    return Plan(style, kind, f"The selector wrote {style.name} {cause}: {style.description}")
 
 
 def read_style(reply: str, taken: Container[str], calls_left: int) -> Style | None:

@@ -10,8 +10,8 @@ from langgraph_metathinker.jobs import OutOfTime, Routine, function_job, togethe
 from langgraph_metathinker.problem import Problem
 from langgraph_metathinker.results import SOLVER
 from langgraph_metathinker.selection.prompted import Prompted
-from langgraph_metathinker.selection.view import Choice, Selector, TurnView, without_model
-from langgraph_metathinker.styles import ADAPTIVE, BUILT_IN, DEFAULT_STYLES, DIRECT, Style
+from langgraph_metathinker.selection.view import Plan, Selector, TurnView, without_model
+from langgraph_metathinker.styles import ADAPTIVE, BUILT_IN, DEFAULT_STYLES, DIRECT, NONE, Style
 from langgraph_metathinker.vocabulary import unknown
 
 ChooseFunction: TypeAlias = Callable[[Problem], str | Style | Awaitable[str | Style]]
@@ -29,9 +29,9 @@ class Auto(Selector):
     def __init__(self) -> None:
         self._ask_model = Prompted(synthesize=False)
 
-    def choose(self, view: TurnView) -> Routine[Choice]:
-        if _own_style_may_suit(view):
-            return (yield from self._ask_model.choose(replace(view, candidates=())))
+    def choose(self, view: TurnView, candidates: Sequence[str] = ()) -> Routine[Plan]:
+        if not view.is_plain and _own_style_may_suit(view):
+            return (yield from self._ask_model.choose(view))
         return without_model(view)
 
 
@@ -44,9 +44,9 @@ class FunctionSelector(Selector):
         self, function: ChooseFunction, nameable: Mapping[str, Style], candidates: Sequence[str] = ()
     ) -> None:
         self.function, self.candidates = function, candidates
-        self.nameable = {**nameable, DIRECT.name: DIRECT}
+        self.nameable = {**nameable, DIRECT.name: DIRECT, NONE.name: NONE}
 
-    def choose(self, view: TurnView) -> Routine[Choice]:
+    def choose(self, view: TurnView, candidates: Sequence[str] = ()) -> Routine[Plan]:
         kind = view.likely_kind if view.guess.sure else view.closed_kind
         job = function_job(partial(self.function, replace(view.problem, kind=kind)))
         (chosen,) = yield together([job], view.caller.seconds_left if view.caller else None)
@@ -55,8 +55,8 @@ class FunctionSelector(Selector):
         if isinstance(chosen, Exception):
             raise chosen
         if chosen in self.candidates:
-            choice = without_model(view).after(f"The selector function chose {chosen}.")
-            return replace(choice, candidate=chosen)
+            plan = without_model(view).after(f"The selector function chose {chosen}.")
+            return replace(plan, candidate=chosen)
         if not isinstance(chosen, Style):
             if not isinstance(chosen, str) or chosen not in self.nameable:
                 what = "candidate or style" if self.candidates else "style"
@@ -64,10 +64,10 @@ class FunctionSelector(Selector):
                     f"{what} from the selector function", chosen, [*self.candidates, *self.nameable]
                 )
             chosen = self.nameable[chosen]
-        kind = view.likely_kind if chosen == DIRECT else kind
+        kind = view.likely_kind if chosen in (DIRECT, NONE) else kind
         why = f"The selector function chose {chosen.name}."
         may_be_open = chosen == ADAPTIVE and not (view.kind or view.problem.choices)
-        return Choice(chosen, kind, why, may_be_open=may_be_open, as_written=True)
+        return Plan(chosen, kind, why, may_be_open=may_be_open, as_written=True)
 
 
 def resolve_styles(styles: Sequence[str | Style] | None) -> dict[str, Style]:

@@ -3,15 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
+from langgraph_metathinker.domains.base import Domain
 from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.models.caller import Caller
 from langgraph_metathinker.problem import Problem, split_choices
-from langgraph_metathinker.results import Attempt
+from langgraph_metathinker.request import Request
+from langgraph_metathinker.results import Attempt, Turn, new_turn
 from langgraph_metathinker.selection.kinds import Guess, guess_kind, needs_prose
 from langgraph_metathinker.selection.table import ranked
-from langgraph_metathinker.styles import ADAPTIVE, DIRECT, TERSE, Style
+from langgraph_metathinker.styles import ADAPTIVE, DIRECT, NONE, TERSE, Style
 from langgraph_metathinker.vocabulary import Effort, Kind
 
 MAX_POINTS = 8
@@ -19,7 +21,7 @@ MAX_POINTS = 8
 
 
 @dataclass(frozen=True)
-class Choice:
+class Plan:
     """An attempt to make, and why."""
 
     style: Style
@@ -37,60 +39,85 @@ class Choice:
     output_limit: int | None = None
     """A cap on the call's whole output, thinking included."""
 
-    def after(self, sentence: str) -> "Choice":
-        """The same choice, with a sentence before its rationale."""
+    def after(self, sentence: str) -> "Plan":
+        """The same plan, with a sentence before its rationale."""
         return replace(self, rationale=f"{sentence} {self.rationale}")
+
+
+class Previous(NamedTuple):
+    """The candidate that a conversation is on, and the index of the first reply of its run."""
+
+    candidate: str
+    since: int
 
 
 @dataclass(frozen=True)
 class TurnView:
-    """A turn so far: the question, the settings that bear on it, and the attempts that were made."""
+    """A turn as a policy sees it: the question, the settings that bear on it, and the attempts so far."""
 
     problem: Problem
     styles: Mapping[str, Style]
     """The styles on offer."""
-    caller: Caller | None = None
-    """None where no model can be asked, as in cross-validation."""
+    turn: Turn = field(default_factory=new_turn)
+    request: Request = field(default_factory=lambda: Request(()))
     effort: Effort = "low"
-    kind: Kind | None = None
-    """The kind, if the user, a domain or an earlier attempt has settled it."""
-    may_be_open: bool = False
-    """As in the last `Choice`."""
-    recognised: bool = False
-    """A domain recognised the question."""
-    searchable: bool = False
-    """That domain has moves for a search."""
+    domain: Domain | None = None
+    """The domain that recognised the question."""
     has_checks: bool = False
     """A checker or a domain will judge each answer."""
-    named_style: Style | None = None
-    """The style that the request's options name."""
-    named_candidate: str | None = None
-    candidates: Sequence[str] = ()
-    """The names that a selector may choose among, cheapest first."""
-    attempts: list[Attempt] = field(default_factory=list)
+    previous: Previous | None = None
     max_attempts: int | None = None
     """How many attempts the run's recursion limit leaves room for."""
-    interrupted: bool = False
-    """A limit or a fault has ended the turn, or its reply has already gone to the user."""
-    unsolvable: bool = False
-    """Code has proved that there is no answer."""
-    memo: Any = None
-    goal: str = ""
-    """What an answer must be, in the words of the domain that recognised the question."""
+    caller: Caller | None = None
+    """None where no model can be asked, as in cross-validation."""
+
+    def changed(self, **keys: Any) -> "TurnView":
+        """The same view of a turn with these keys changed."""
+        return replace(self, turn=cast(Turn, {**self.turn, **keys}))
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return self.turn["attempts"]
+
+    @property
+    def kind(self) -> Kind | None:
+        return self.turn["kind"]
+
+    @property
+    def may_be_open(self) -> bool:
+        return self.turn["may_be_open"]
+
+    @property
+    def is_plain(self) -> bool:
+        return self.turn["is_plain"]
+
+    @property
+    def memo(self) -> Any:
+        return self.turn["memo"]
 
     @cached_property
     def needs_prose(self) -> bool:
         """The wording of the request, or of the one that it follows, shows that a bare answer will not do."""
+        if self.problem.choices:
+            return False
         earlier = [message.text for message in self.problem.history if message.type == "human"][-1:]
-        return not self.problem.choices and any(map(needs_prose, [self.problem.question, *earlier]))
+        # An everyday question with no choices is seldom a quiz.
+        return any(map(needs_prose, [self.problem.question, *earlier])) or self._guess.kind == "commonsense"
+
+    @cached_property
+    def _guess(self) -> Guess:
+        return guess_kind(self.problem.question, self.problem.choices)
 
     @cached_property
     def guess(self) -> Guess:
         """The kind that is settled, or else the classifier's."""
         if self.kind:
             return Guess(self.kind, True, self.kind)
-        guess = guess_kind(self.problem.question, self.problem.choices)
-        return replace(guess, sure=False) if self.needs_prose and guess.kind != "open" else guess
+        return (
+            replace(self._guess, sure=False)
+            if self.needs_prose and self._guess.kind != "open"
+            else self._guess
+        )
 
     @cached_property
     def lists_points(self) -> bool:
@@ -117,7 +144,8 @@ class TurnView:
     def untried(self, kind: Kind) -> list[Style]:
         """The styles still to try, in the table's order."""
         tried = {attempt["style"] for attempt in self.attempts}
-        styles = [style for style in ranked(self.styles, kind, self.searchable) if style.name not in tried]
+        is_searchable = bool(self.domain and self.domain.rules)
+        styles = [style for style in ranked(self.styles, kind, is_searchable) if style.name not in tried]
         if not tried:
             return styles
         # A later attempt may win, and its text is then the reply, so a turn that began in prose stays in it.
@@ -133,37 +161,39 @@ class Selector:
     picks_candidate = False
     """Whether it judges how strong a model a request needs. If not, an open one goes to the strongest."""
 
-    def choose(self, view: TurnView) -> Routine[Choice]:
-        """The question's kind and its first style."""
+    def choose(self, view: TurnView, candidates: Sequence[str] = ()) -> Routine[Plan]:
+        """The question's kind, its first style, and perhaps one of the candidates."""
         raise NotImplementedError
 
-    def new_style(self, view: TurnView) -> Routine[Choice | None]:
+    def new_style(self, view: TurnView) -> Routine[Plan | None]:
         """A style written for this question after others have failed, or None if none could be written."""
         raise NotImplementedError
 
 
-def by_table(view: TurnView, kind: Kind, reason: str) -> Choice:
+def by_table(view: TurnView, kind: Kind, reason: str) -> Plan:
     """The table's first style for a kind. `reason` is the start of a sentence."""
     style = view.untried(kind)[0]
-    return Choice(style, kind, f"{reason}, which calls for {style.name} ({style.description}).")
+    return Plan(style, kind, f"{reason}, which calls for {style.name} ({style.description}).")
 
 
-def without_model(view: TurnView) -> Choice:
+def without_model(view: TurnView) -> Plan:
     """The first attempt as `auto` chooses it: the table's style if the kind is sure, and otherwise prose."""
-    if view.recognised:
+    if view.is_plain:
+        return Plan(NONE, "open", "The request is sent as it was written.")
+    if view.domain:
         return by_table(view, view.likely_kind, "Code recognised a puzzle that it can check")
     if view.guess.sure:
         return by_table(view, view.likely_kind, f"The question reads as {view.likely_kind}")
     if not view.problem.choices or view.lists_points:
         return in_prose(view)
     if ADAPTIVE in view.styles.values():
-        return Choice(ADAPTIVE, view.closed_kind, "The kind of question is unclear, so the model decides.")
+        return Plan(ADAPTIVE, view.closed_kind, "The kind of question is unclear, so the model decides.")
     # With choices only a letter is wanted, so even a terse style will do.
     return by_table(view, view.closed_kind, f"The question is most like {view.closed_kind}")
 
 
-def in_prose(view: TurnView) -> Choice:
+def in_prose(view: TurnView) -> Plan:
     """One call that suits both a person and a problem. Its reply shows which the request was."""
     style = view.styles.get(ADAPTIVE.name) or view.styles.get("cot", DIRECT)
     doubt = "The request may need more than a bare answer" if view.needs_prose else "The kind is unclear"
-    return Choice(style, view.closed_kind, f"{doubt}, so {style.name} replies in full.", may_be_open=True)
+    return Plan(style, view.closed_kind, f"{doubt}, so {style.name} replies in full.", may_be_open=True)

@@ -8,6 +8,10 @@ AFTER_CHOICES = "Reason it out first, and only then choose."
 _WET_BOOTS = f"Where would you leave wet boots to dry?\nA) pond\nB) porch\nC) freezer\n\n{AFTER_CHOICES}"
 _MUFFINS = "Ana bakes 4 trays of 6 muffins and sells 9. How many are left?"
 
+NONE = Style(
+    name="none", description="the request as it was written, and the reply as it came", instructions=""
+)
+
 DIRECT = Style(
     name="direct", description="a plain reply, for chat, writing, code and explanations", instructions=""
 )
@@ -152,7 +156,8 @@ ANSWER_IF_DEFINITE = (
 )
 
 BUILT_IN = {
-    style.name: style for style in (COT, COD, SOT, TOT, AOT, TOT_PROMPT, AOT_PROMPT, META, DIRECT, ADAPTIVE)
+    style.name: style
+    for style in (COT, COD, SOT, TOT, AOT, TOT_PROMPT, AOT_PROMPT, META, DIRECT, ADAPTIVE, NONE)
 }
 DEFAULT_STYLES = ("cot", "cod", "sot", "tot", "aot", "tot_prompt")
 # Styles whose reply may be a sketch and not sentences.
