@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import tomli_w
 from pydantic import Field, ValidationError, model_validator
 
 from langgraph_metathinker.candidates import Candidate
@@ -13,6 +14,18 @@ from langgraph_metathinker.vocabulary import Record, check_version, explain, unk
 VERSION = 1
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+_PREFACE = """\
+# Written by `metathinker tune`, for you to review and edit. Load it with ChatMetaThinker(config_file=...).
+# Keys and server addresses come from the environment, such as OPENAI_API_KEY and OPENAI_BASE_URL."""
+_NOTES = {
+    "baseline": "what the app used before; it answers any request that no feature below matches",
+    "price": "dollars for a million tokens",
+    "rollout": "the share of conversations that get the policy; the rest get the baseline",
+    "max_loss": "points; if audits show a greater loss, the feature goes back to the baseline",
+    "n": "from here on, what tune measured; costs are dollars a request",
+    "signature": "hashes by which a request with no feature name is recognised",
+}
 
 
 class Feature(Record):
@@ -104,3 +117,41 @@ def read_config(path: str | PathLike[str]) -> Config:
     return config.model_copy(
         update={"features": features, "styles": config.styles and folder / config.styles}
     )
+
+
+def write_config(config: Config, path: Path) -> None:
+    """Write a config for people to read. A file that was there and differs is kept, as `NAME.previous`."""
+
+    stored = config.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
+    candidates, features = stored.pop("candidates"), stored.pop("features", {})
+    tables = [_table(_PREFACE, {"version": VERSION, **stored}, _NOTES)]
+    tables += [_table("[[candidates]]", each, _NOTES) for each in candidates]
+    for place, name in enumerate(features):
+        # The keys that a person is meant to read or edit are written even at their defaults.
+        values = config.features[name].model_dump(mode="json", exclude_none=True)
+        values = {key: each for key, each in values.items() if each is not False}
+        tables.append(_table(f"[features.{_key(name)}]", values, _NOTES if place == 0 else {}))
+    text = "\n\n".join(tables) + "\n"
+    if path.exists() and path.read_bytes() != text.encode():
+        path.replace(path.with_name(f"{path.name}.previous"))
+    path.write_bytes(text.encode())
+
+
+def _table(heading: str, values: dict[str, Any], notes: dict[str, str]) -> str:
+    lines = [heading] if heading else []
+    for key, value in values.items():
+        note = f"  # {notes[key]}" if key in notes else ""
+        lines.append(f"{_key(key)} = {_inline(value)}{note}")
+    return "\n".join(lines)
+
+
+def _key(key: str) -> str:
+    return tomli_w.dumps({key: 0}).rpartition(" = ")[0]
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{_key(key)} = {_inline(each)}' for key, each in value.items())} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"_": value}).removeprefix("_ = ").strip()

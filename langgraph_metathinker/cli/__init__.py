@@ -2,7 +2,7 @@
 
 import typer
 
-from langgraph_metathinker.cli import ask, evaluate, fit, offline, report, serve, sft, tune
+from langgraph_metathinker.cli import ask, evaluate, fit, offline, report, serve, sft, status, tune
 
 app = typer.Typer(
     help="Decide how a model should think about each question.",
@@ -10,7 +10,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (ask, tune, serve, evaluate, report, fit, sft, offline):
+for module in (ask, tune, status, serve, evaluate, report, fit, sft, offline):
     app.add_typer(module.commands)
 
 

@@ -146,10 +146,10 @@ class Setup:
         return self.models or [name_of(each) for each in (self.config.candidates if self.config else ())]
 
     def candidates(self, names: Sequence[str] = ()) -> list[Candidate]:
-        """These candidates, by default the user's, as the config and --price describe them. None is loaded."""
+        """These candidates, by default the user's, as the config and --price describe them."""
         from langgraph_metathinker.models.ladder import split_level
 
-        names = list(names or self.names() or [_default_model()])
+        names = list(names or self.names() or [default_model()])
         described = {name_of(each): each for each in (self.config.candidates if self.config else ())}
         prices = dict(_read_price(text, names) for text in self.prices or ())
         # A price that names no thinking level holds at every level.
@@ -190,7 +190,7 @@ class Answering(Setup):
         return {name: value for name, value in given.items() if value is not None}
 
 
-def _default_model() -> str:
+def default_model() -> str:
     from langgraph_metathinker.models import DEFAULT_LOCAL_MODEL, default_model_name
 
     name = default_model_name()

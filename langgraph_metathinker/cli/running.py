@@ -1,67 +1,151 @@
-"""What `eval`, `collect` and `tune` share: options, progress, and how an unfinished run ends."""
+"""What `eval`, `collect` and `tune` share: their flags, progress, and how an unfinished run ends."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
 from math import inf, isfinite
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeElapsedColumn,
-    TimeRemainingColumn,
-)
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from langgraph_metathinker.candidates import Price
-from langgraph_metathinker.cli.common import err, model_names, read_prices
+from langgraph_metathinker.cli.common import LIMITS, Setup, default_model, err, warn
+from langgraph_metathinker.cli.reading import AnswerAsOption, DecimalOption, EncodingOption, FieldOption
 from langgraph_metathinker.tuning import figures
-from langgraph_metathinker.tuning.journal import digest
-from langgraph_metathinker.tuning.workers import RunLimits, RunStatus
+from langgraph_metathinker.tuning.journal import locked
+from langgraph_metathinker.tuning.spending import RunLimits, RunStatus
+
+if TYPE_CHECKING:
+    from langgraph_metathinker.tuning.policies import Conditions
 
 INTERRUPTED = 130
 CONCURRENCY = 4
+RUN, GRADING = "This run", "Grading"
 _PROGRESS_LINES = 10
 
 
-def positive(value: float | None) -> float | None:
+def _positive(value: float | None) -> float | None:
     if value is not None and not (isfinite(value) and value > 0):
         raise typer.BadParameter("It must be a number above 0.")
     return value
 
 
-LimitOption = Annotated[int | None, typer.Option(min=1, help="Most questions from each data set.")]
-SeedOption = Annotated[int | None, typer.Option(help="Shuffle the questions first, for a random sample.")]
-ConcurrencyOption = Annotated[
-    int | None,
-    typer.Option(min=1, help=f"Questions at once. Default: {CONCURRENCY}, or 1 with a local model."),
-]
-MaxOutputTokensOption = Annotated[
-    int | None, typer.Option(min=1, help="Most tokens for one reply of the model.")
-]
-MaxTotalTokensOption = Annotated[
-    int | None, typer.Option(min=1, help="Start no question once this run has used this many tokens.")
-]
-MaxTotalCostOption = Annotated[
-    float | None,
-    typer.Option(
-        callback=positive,
-        help="Most dollars that this run itself may spend, counting the judge and any run it resumes.",
-    ),
-]
-JudgeOption = Annotated[
-    str | None,
-    typer.Option(metavar="MODEL", help="The model that grades free text. Default: the last --model."),
-]
-CheckerOption = Annotated[
-    str | None,
-    typer.Option(metavar="MODULE:FUNCTION", help="Grade with your own check(problem, answer) instead."),
-]
-OutOption = Annotated[Path | None, typer.Option(help="The file to append to. Default: one in runs/.")]
+@dataclass(frozen=True)
+class Run(Setup):
+    """The flags of the commands that put many requests to models."""
+
+    max_output_tokens: Annotated[
+        int | None, typer.Option(min=1, help="Most tokens for one reply.", rich_help_panel=LIMITS)
+    ] = None
+    max_total_cost: Annotated[
+        float | None,
+        typer.Option(
+            callback=_positive,
+            help="Most dollars that this run may spend, counting the judge and any run that it resumes.",
+        ),
+    ] = None
+    max_total_tokens: Annotated[
+        int | None, typer.Option(min=1, help="Stop asking after this many tokens.", rich_help_panel=RUN)
+    ] = None
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, help="Most rows of each data set, or of each feature.", rich_help_panel=RUN),
+    ] = None
+    seed: Annotated[int | None, typer.Option(help="Take a random sample.", rich_help_panel=RUN)] = None
+    concurrency: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help=f"Rows at once. Default: {CONCURRENCY}, or 1 with a local model.", rich_help_panel=RUN
+        ),
+    ] = None
+    judge: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL", help="It grades prose. Default: the baseline.", rich_help_panel=GRADING
+        ),
+    ] = None
+    checker: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE:FUNCTION",
+            help="Grade with your own check(problem, answer).",
+            rich_help_panel=GRADING,
+        ),
+    ] = None
+    field: FieldOption = None
+    answer_as: AnswerAsOption = None
+    decimal: DecimalOption = None
+    encoding: EncodingOption = None
+
+    @property
+    def layout(self) -> tuple[Any, Any, Any, Any]:
+        """How to read the files."""
+        return self.field, self.answer_as, self.decimal, self.encoding
+
+    def conditions(self, names: Sequence[str] = (), baseline: str | None = None) -> "Conditions":
+        """With no `names`, the candidates are those of --model or the config, or else the default one."""
+        from langgraph_metathinker.tuning.policies import Conditions
+        from langgraph_metathinker.tuning.shortlist import expand_levels
+
+        names, config = expand_levels(list(names or self.names() or [default_model()])), self.config
+        judge = self.judge or (config.judge if config else None)
+        if not baseline and config and config.baseline in names:
+            baseline = config.baseline
+        if baseline and baseline not in names:
+            names.append(baseline)
+        candidates = self.candidates([*names, *([judge] if judge and judge not in names else [])])
+        return Conditions(
+            candidates[: len(names)],
+            self.styles(),
+            self.budget(),
+            self.max_output_tokens,
+            self.seed,
+            self.limit,
+            baseline,
+            candidates[[*names, judge].index(judge)] if judge else None,
+            self.checker,
+        )
+
+    @contextmanager
+    def limits(
+        self, path: Path, conditions: "Conditions", before_spending: Callable[[], None] = lambda: None
+    ) -> Iterator[RunLimits]:
+        """Lock the file, and show progress: a bar in a terminal, and elsewhere a line for each tenth."""
+        # A local model answers one call at a time, and waiting for it would count against --max-seconds.
+        is_local = any(str(each.model).startswith("local:") for each in conditions.by_name.values())
+        columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+        bar = Progress(*columns, console=err, transient=True, disable=not err.is_terminal)
+        task, shown = bar.add_task("", total=None), None
+
+        def start() -> None:
+            nonlocal shown
+            before_spending()
+            err.print(f"Replies go to {path}", soft_wrap=True)
+            shown = 0
+            bar.start()
+
+        def show(status: RunStatus) -> None:
+            nonlocal shown
+            spent = f"{figures.spending(status.spent)} spent"
+            bar.update(task, completed=status.done, total=status.total, description=spent)
+            step = max(status.total // _PROGRESS_LINES, _PROGRESS_LINES)
+            if shown is not None and not err.is_terminal and status.done >= shown + step:
+                err.print(f"{status.done:,} of {status.total:,} done, {spent}")
+                shown = status.done
+
+        try:
+            # What a checker or an agent prints must not get into the JSON on standard output.
+            with locked(path), redirect_stdout(sys.stderr):
+                at_once = self.concurrency or (1 if is_local else CONCURRENCY)
+                yield RunLimits(at_once, self.max_total_tokens or inf, self.max_total_cost, show, start)
+        except KeyboardInterrupt:
+            warn("Interrupted. Run the same command to resume.")
+            raise typer.Exit(INTERRUPTED) from None
+        finally:
+            if bar.live.is_started:
+                bar.stop()
 
 
 def listed(values: list[str] | None) -> list[str]:
@@ -70,77 +154,33 @@ def listed(values: list[str] | None) -> list[str]:
     return list(dict.fromkeys(filter(None, parts)))
 
 
-def models_and_prices(
-    models: list[str] | None, prices: list[str] | None, judge: str | None
-) -> tuple[list[str], dict[str, Price]]:
-    """The candidates' names, and the prices given for them or for the judge."""
-    names = model_names(models)
-    return names, read_prices(prices, list(dict.fromkeys([*names, *filter(None, [judge])])))
-
-
-def default_path(prefix: str, settings: dict[str, Any]) -> Path:
-    """The same command finds its file again, and another command gets its own."""
-    return Path("runs") / f"{prefix}-{digest(settings)}.jsonl"
-
-
-@contextmanager
-def with_progress(
-    path: Path,
-    models: Sequence[str | None],
-    concurrency: int | None,
-    max_total_tokens: int | None,
-    max_total_cost: float | None,
-) -> Iterator[RunLimits]:
-    """Show a bar in a terminal. Elsewhere, a run on live models prints a line for each tenth that is done."""
-    err.print(f"Results go to {path}", soft_wrap=True)
-    names = list(filter(None, models))
-    # A local model answers one call at a time, and waiting for it would count against --max-seconds.
-    is_hosted = names and not any(name.startswith("local:") for name in names)
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
-    bar = Progress(
-        *columns,
-        TextColumn("{task.description}"),
-        console=err,
-        transient=True,
-        disable=not err.is_terminal,
-        speed_estimate_period=600,
-    )
-    task, last_tenth = bar.add_task("", total=None), None
-
-    def show(status: RunStatus) -> None:
-        nonlocal last_tenth
-        spent = f"{figures.spending(status.spent)} spent" if names else ""
-        bar.update(task, completed=status.done, total=status.total, description=spent)
-        tenth = _PROGRESS_LINES * status.done // status.total
-        if names and not err.is_terminal and last_tenth not in (None, tenth):
-            err.print(f"{status.done:,} of {status.total:,} done, {spent}")
-        last_tenth = tenth
-
-    try:
-        # What a checker prints must not get into the JSON on standard output.
-        with redirect_stdout(sys.stderr), bar:
-            at_once = concurrency or (CONCURRENCY if is_hosted else 1)
-            yield RunLimits(at_once, max_total_tokens or inf, max_total_cost, show)
-    except KeyboardInterrupt:
-        err.print("Interrupted. Run the same command to resume.", style="yellow")
-        raise typer.Exit(INTERRUPTED) from None
-
-
-def warn(text: str) -> None:
-    err.print(text, style="yellow", soft_wrap=True)
+def shortfalls(status: RunStatus) -> list[str]:
+    """What a run left undone, and how to go on."""
+    state, lines = f"{status.done:,} of {status.total:,} are done", []
+    if status.without_reference:
+        lines.append(
+            f"{status.without_reference:,} are not scored: they have no answer, and the baseline gave none."
+        )
+    if status.out_of_money:
+        lines.append(
+            f"Stopped at {figures.spending(status.spent)}: {state}. Raise --max-total-cost to go on."
+        )
+    if status.out_of_tokens:
+        lines.append(f"Stopped at {status.tokens:,} tokens: {state}. Raise --max-total-tokens to go on.")
+    if status.fault:
+        lines.append(
+            f"{state}; {status.faults:,} met a fault and are not scored. Run the same command to retry."
+        )
+    if status.without_verdict:
+        lines.append(
+            f"The judge gave no verdict {status.without_verdict:,} times. If that goes on, change --judge."
+        )
+    return lines
 
 
 def end(status: RunStatus) -> None:
     """Say what is left undone, and raise the last fault if there was one."""
-    state = f"{status.done:,} of {status.total:,} are done"
-    if status.without_reference:
-        warn(
-            f"{status.without_reference:,} are not scored: they have no answer, and the last model gave none."
-        )
-    if status.out_of_money:
-        warn(f"Stopped at {figures.spending(status.spent)}: {state}. Raise --max-total-cost to go on.")
+    for line in shortfalls(status):
+        warn(line)
     if status.fault:
-        warn(f"{state}; {status.faults:,} met a fault and are not scored. Run the same command to retry.")
         raise status.fault
-    if not status.out_of_money and status.done + status.without_reference < status.total:
-        warn(f"Stopped at {status.tokens:,} tokens: {state}. Raise --max-total-tokens to go on.")

@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 from rich.table import Column, Table
 
 from langgraph_metathinker.budget import add_usage
-from langgraph_metathinker.cli.common import err, out
-from langgraph_metathinker.cli.running import warn
+from langgraph_metathinker.cli.common import err, out, warn
 from langgraph_metathinker.tuning import figures
 
 if TYPE_CHECKING:
-    from langgraph_metathinker.tuning.collect import StyleSummary
-    from langgraph_metathinker.tuning.results import Grade
-    from langgraph_metathinker.tuning.summary import Summary
+    from langgraph_metathinker.tuning.collected import Collected
+    from langgraph_metathinker.tuning.summary import StyleSummary, Summary
 
 _DOLLARS = "$ per 1,000"
 
@@ -61,14 +59,14 @@ def print_labels(summaries: Sequence["StyleSummary"]) -> None:
             "Out": [figures.tokens(row["output_tokens"], row["estimated"]) for row in rows],
             "Label of": [f"{row['labels']:,} ({row['labels'] / row['n']:.0%})" for row in rows],
         }
-        heading = "Candidate" if rows[0]["candidate"] else "Style"
+        heading = "Candidate" if len({row["candidate"] for row in rows}) > 1 else "Style"
         out.print(_table(dataset, heading, [row["style"] for row in rows], columns), "")
     _explain_agreement(summaries)
 
 
-def print_judging(grades: Sequence["Grade"]) -> None:
+def print_judging(rows: Sequence["Collected"]) -> None:
     """Say on standard error what the judge spent, and whether its verdicts can be trusted."""
-    if not (judged := [grade for grade in grades if grade["by"] == "judge"]):
+    if not (judged := [grade for row in rows for grade in row.verdicts]):
         return
     spent = figures.spending(reduce(add_usage, (grade["usage"] for grade in judged)))
     err.print(
@@ -77,7 +75,7 @@ def print_judging(grades: Sequence["Grade"]) -> None:
     )
     if unclear := sum(grade.get("unclear", False) for grade in judged):
         warn(
-            f"On {unclear:,} of them it gave no verdict, or one that changed with the order of the replies. "
+            f"On {unclear:,} of them its verdict changed with the order of the two texts. "
             "Those count as wrong. If that is many, name a stronger --judge."
         )
 

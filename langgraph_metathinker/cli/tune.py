@@ -1,214 +1,237 @@
-"""`metathinker tune`: collect replies, fit a router, and say what to deploy."""
+"""`metathinker tune`: measure candidates on an app's requests, and say what to deploy."""
 
+import os
 import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.prompt import Confirm
 
-from langgraph_metathinker.budget import NO_USAGE, Budget, add_usage
+from langgraph_metathinker.budget import NO_USAGE, add_usage
 from langgraph_metathinker.cli.common import (
-    DEFAULT_BUDGET,
+    CHOOSING,
     JsonOption,
-    MaxCallsOption,
-    MaxSecondsOption,
-    MaxTokensOption,
-    ModelsOption,
-    PriceOption,
-    StylesOption,
+    default_model,
     err,
     faults_in_one_line,
     out,
     print_json,
-    styles_on_offer,
+    with_flags,
 )
-from langgraph_metathinker.cli.reading import (
-    AnswerAsOption,
-    DataArgument,
-    DecimalOption,
-    FieldOption,
-    load_questions,
-)
-from langgraph_metathinker.cli.running import (
-    CheckerOption,
-    ConcurrencyOption,
-    JudgeOption,
-    LimitOption,
-    MaxOutputTokensOption,
-    MaxTotalCostOption,
-    MaxTotalTokensOption,
-    SeedOption,
-    end,
-    listed,
-    models_and_prices,
-    warn,
-    with_progress,
-)
+from langgraph_metathinker.cli.reading import DataArgument, load_features
+from langgraph_metathinker.cli.running import RUN, Run, end, listed, shortfalls
 from langgraph_metathinker.cli.tables import print_judging
 from langgraph_metathinker.tuning import figures
-from langgraph_metathinker.tuning.journal import locked
 
 if TYPE_CHECKING:
-    from langgraph_metathinker.tuning.collect import Collection
-    from langgraph_metathinker.tuning.collected import Collected
-    from langgraph_metathinker.tuning.fitting.fit import Fit
-    from langgraph_metathinker.tuning.workers import RunStatus
+    from langgraph_metathinker.tuning.datasets import FeatureSample
+    from langgraph_metathinker.tuning.runner import Runner
+    from langgraph_metathinker.tuning.tuner import Study, Tuner
 
 commands = typer.Typer()
 
-REPLIES, ROUTER, REPORT = "replies.jsonl", "router.json", "report.html"
-_TARGET = "The target: what the deployed router may cost or lose"
+REPLIES, REPORT = "replies.jsonl", "report.html"
+ROWS = 500
+"""Of each feature, unless --limit says otherwise. That many can rule out a loss of 1 point."""
 
 
 @commands.command()
+@with_flags
 def tune(
     data: DataArgument,
-    model: ModelsOption = None,
-    folder: Annotated[
-        Path, typer.Option("--out", "-o", help=f"The folder for {ROUTER}, {REPORT} and {REPLIES}.")
-    ] = Path("tuned"),
-    max_loss: Annotated[
-        float | None,
+    *,
+    run: Run,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="What the app uses now. Default: the last --model."),
+    ] = None,
+    agent: Annotated[
+        str | None,
         typer.Option(
-            help="Find the cheapest router within this many points of the best single model. Default: 1.",
-            rich_help_panel=_TARGET,
+            metavar="MODULE:FUNCTION",
+            help="Run your agent on each row, as function(model, row), and score what it returns.",
         ),
     ] = None,
+    max_loss: Annotated[
+        float | None, typer.Option(help="The points that a policy may lose against the baseline. Default: 1.")
+    ] = None,
+    folder: Annotated[
+        Path, typer.Option("--out", "-o", help="The folder for the config, the report and the replies.")
+    ] = Path("tuned"),
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
+    as_json: JsonOption = False,
     max_cost: Annotated[
         float | None,
         typer.Option(
-            help="Instead, find the most accurate router whose mean cost for one request is at most this, in "
-            "dollars (priced tokens if no model has a price). "
-            "It does not limit this run: --max-total-cost does.",
-            rich_help_panel=_TARGET,
+            help="In place of --max-loss, find the best policy whose mean cost for a request is at most "
+            "this, in dollars (priced tokens if no model has a price).",
+            rich_help_panel=CHOOSING,
         ),
     ] = None,
-    max_total_cost: MaxTotalCostOption = None,
-    max_total_tokens: MaxTotalTokensOption = None,
-    price: PriceOption = None,
-    judge: JudgeOption = None,
-    checker: CheckerOption = None,
     style: Annotated[
         list[str] | None,
-        typer.Option(help="Also try this style, beside the one that auto chooses. Repeat it, or use commas."),
+        typer.Option(help="Also try this style. Repeat it, or use commas.", rich_help_panel=CHOOSING),
     ] = None,
-    styles_file: StylesOption = None,
-    limit: LimitOption = None,
-    seed: SeedOption = None,
-    concurrency: ConcurrencyOption = None,
-    max_tokens: MaxTokensOption = DEFAULT_BUDGET.max_tokens,
-    max_calls: MaxCallsOption = DEFAULT_BUDGET.max_calls,
-    max_seconds: MaxSecondsOption = DEFAULT_BUDGET.max_seconds,
-    max_output_tokens: MaxOutputTokensOption = None,
     encoder: Annotated[
         str | None,
-        typer.Option(help="An ONNX sentence encoder's folder or Hugging Face id. Default: all-MiniLM-L6-v2."),
+        typer.Option(help="An ONNX sentence encoder's folder or Hugging Face id.", rich_help_panel=CHOOSING),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
-    field: FieldOption = None,
-    answer_as: AnswerAsOption = None,
-    decimal: DecimalOption = None,
-    as_json: JsonOption = False,
+    rounds: Annotated[
+        bool, typer.Option(help="Stop asking a candidate once it is clearly out.", rich_help_panel=RUN)
+    ] = True,
 ) -> None:
-    """Find what to deploy for your requests, and what it saves. They need no answers. Repeat to resume."""
+    """Find what to deploy for each feature of your app, and what it saves. Run it again to resume."""
     with faults_in_one_line():
-        from langgraph_metathinker.selection.routers.router import write_router
-        from langgraph_metathinker.tuning.collect import AUTO, Collection, grades
-        from langgraph_metathinker.tuning.fitting import tuning
-        from langgraph_metathinker.tuning.fitting.fit import Target, fit, prepare_encoder
-        from langgraph_metathinker.tuning.policies import Conditions
+        from langgraph_metathinker.models.prices import is_priced
+        from langgraph_metathinker.selection.routers.encoder import load_encoder
+        from langgraph_metathinker.tuning import deployment
+        from langgraph_metathinker.tuning.agent import AgentRunner, code_of, load_tasks
+        from langgraph_metathinker.tuning.conclusion import Conclusion
+        from langgraph_metathinker.tuning.experiment import check_styles
+        from langgraph_metathinker.tuning.fitting.fitter import Target
+        from langgraph_metathinker.tuning.report.tuning_page import write_tuning_page
+        from langgraph_metathinker.tuning.runner import Runner
+        from langgraph_metathinker.tuning.tuner import Tuner
 
         target = Target(max_cost=max_cost, max_loss=max_loss)
         if folder.is_file():
             raise ValueError(f"--out {folder} is a file. Name a folder.")
-        budget = Budget(max_tokens=max_tokens, max_calls=max_calls, max_seconds=max_seconds)
-        names, prices = models_and_prices(model, price, judge)
-        offer = styles_on_offer(styles_file)
-        conditions = Conditions(
-            names, offer, budget, max_output_tokens, seed, limit, prices, judge, checker, always_ladder=True
-        )
-        questions = load_questions(data, field, answer_as, decimal)
-        collection = Collection(questions, listed([AUTO, *(style or ())]), conditions)
-        prepare_encoder(encoder)  # so that it cannot fail once the replies are paid for
-
-        with locked(folder / REPLIES):
-            _announce(collection, folder / REPLIES, max_total_cost, ask=not yes)
-            totals = concurrency, max_total_tokens, max_total_cost
-            with with_progress(folder / REPLIES, [*names, judge], *totals) as limits:
-                rows, status = collection.run(folder / REPLIES, limits)
-            if not rows:
-                end(status)
-                raise ValueError("No row is complete, so there is nothing to fit a router on.")
-            with err.status("Fitting the router"):
-                fitted = fit(tuning.with_prices(rows, conditions), target, encoder)
-                lines = tuning.conclusion(fitted, rows, folder / ROUTER)
-                code = tuning.deploy_code(conditions, folder / ROUTER)
-                write_router(fitted.router, folder / ROUTER)
-                tuning.write_report(folder / REPORT, fitted, lines, code)
-
-        err.print(f"Tuning has cost {figures.spending(status.spent)} in all.")
-        print_judging(grades(rows))
-        for warning in fitted.prediction.warnings:
-            warn(f"Warning: {warning}")
-        err.print(f"Wrote {folder / ROUTER} and {folder / REPORT}", soft_wrap=True)
-        if as_json:
-            files = {"router_file": str(folder / ROUTER), "report_file": str(folder / REPORT)}
-            print_json({**_figures(fitted, rows, status), "conclusion": lines, "code": code, **files})
+        if agent and (style or run.checker or run.judge or run.max_output_tokens):
+            raise ValueError(
+                "With --agent, your function makes the requests and gives the score. "
+                "Leave out --style, --checker, --judge and --max-output-tokens."
+            )
+        if agent:
+            features = load_tasks(data, agent, run.encoding, run.limit, run.seed or 0)
         else:
-            out.print("", *lines, "", code, sep="\n", soft_wrap=True)
-        end(status)
+            features = load_features(data, *run.layout, limit=run.limit or ROWS, seed=run.seed or 0)
+        if agent and not run.names():
+            raise ValueError("With --agent, name the candidates with --model or --config.")
+        names = run.names() or _proposed(features, baseline, yes)
+        conditions = replace(run.conditions(names, baseline), agent=agent and code_of(agent))
+        check_styles(listed(style), conditions)
+        if any(map(is_priced, conditions.ladder.rungs)):
+            conditions.require_prices(conditions.names, "Comparing dollars")
+        if encoder:  # so that it cannot fail once the replies are paid for
+            load_encoder(encoder)
+
+        tuner = Tuner(conditions, target, listed(style), encoder, exhaustive=not rounds)
+        studies, path = tuner.studies(features), folder / REPLIES
+        with run.limits(path, conditions, lambda: _announce(tuner, runner, studies, agent, yes)) as limits:
+            about = path, conditions, limits, tuner.baseline, conditions.method()
+            runner: Runner = AgentRunner(agent, *about) if agent else Runner(*about)
+            with runner:
+                tuner.measure(runner, studies)
+            outcomes = [(study, found) for study in studies if (found := tuner.assess(runner, study))]
+            if not outcomes:
+                end(runner.status)
+                raise ValueError("The baseline has no graded reply, so there is nothing to compare with.")
+            assessed = [found for _, found in outcomes]
+            conclusion = Conclusion(
+                assessed,
+                conditions.baseline_name,
+                folder / deployment.CONFIG,
+                [*shortfalls(runner.status), *tuner.warnings(runner, studies)],
+                unfinished=len(outcomes) < len(studies),
+                is_agent=bool(agent),
+            )
+            if isinstance(runner, AgentRunner):
+                outcomes = runner.by_feature(*outcomes[0])
+            styles_file = run.styles_file or (run.config.styles if run.config else None)
+            deployment.write_deployment(folder, tuner, outcomes, run.config, styles_file)
+            write_tuning_page(folder / REPORT, conclusion)
+
+        rows = [item.collected for study in studies for item in study.items[: study.asked]]
+        err.print(f"Tuning has cost {figures.spending(runner.status.spent)} in all.")
+        print_judging(rows)
+        err.print(f"Wrote {conclusion.config} and {folder / REPORT}", soft_wrap=True)
+        if as_json:
+            judge = reduce(add_usage, (grade["usage"] for row in rows for grade in row.verdicts), NO_USAGE)
+            files = {
+                "config_file": conclusion.config,
+                "router_file": folder / deployment.ROUTER,
+                "report_file": folder / REPORT,
+            }
+            print_json(
+                conclusion.as_json()
+                | deployment.pooled_figures(assessed)
+                | {"spent": runner.status.spent, "judge": judge}
+                | {name: str(file) for name, file in files.items()}
+            )
+        else:
+            out.print("", *conclusion.lines, "", conclusion.code, sep="\n", soft_wrap=True)
+        if as_json:
+            end(runner.status)
+        elif runner.status.fault:
+            raise runner.status.fault
 
 
-def _announce(collection: "Collection", path: Path, max_total_cost: float | None, ask: bool) -> None:
-    """Show what the rows that are left will cost, and in a terminal ask whether to spend it."""
-    from langgraph_metathinker.models.prices import is_priced
-    from langgraph_metathinker.tuning.estimate import REPLY_TOKENS, THINKING_TOKENS, estimate
-    from langgraph_metathinker.tuning.live import require_prices
+def _is_interactive() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
 
-    if not (pending := collection.pending(path)):
-        return
-    if any(map(is_priced, rungs := collection.conditions.ladder.rungs)):
-        require_prices(rungs, "Comparing dollars")
-    replies, verdicts = estimate(collection, pending)
-    text = (
-        f"Estimate for {len(pending):,} rows: {replies['calls']:,} replies, about {figures.spending(replies)}"
+
+def _proposed(features: Mapping[str, "FeatureSample"], baseline: str | None, yes: bool) -> list[str]:
+    """The candidates when the user named none. A log goes only to providers that they name or confirm."""
+    from langgraph_metathinker.tuning.shortlist import logged_baseline, shortlist
+
+    questions = [question for sample in features.values() for question in sample.questions]
+    named = baseline
+    if not (baseline := baseline or logged_baseline(questions)):
+        if not os.getenv("METATHINKER_MODEL") and any(each.logged or each.messages for each in questions):
+            raise ValueError(
+                "The log does not say which model answered. Name it with --baseline provider:name."
+            )
+        return [default_model()]
+    proposed = [*shortlist(baseline, questions), baseline]
+    err.print(
+        f"The baseline is {baseline}. Cheaper models to try: {', '.join(proposed[:-1]) or 'none found'}.",
+        soft_wrap=True,
     )
-    if verdicts["calls"]:
-        text += f"; up to {verdicts['calls']:,} calls to the judge, about {figures.spending(verdicts)}"
-    guess = f"That takes a reply to be {REPLY_TOKENS} tokens, and any thinking {THINKING_TOKENS:,}."
-    if max_total_cost:
-        guess += f" The run stops at {figures.dollars(max_total_cost)}."
-    elif replies["cost"]:
-        guess += " --max-total-cost sets a limit."
-    err.print(f"{text}. {guess}", soft_wrap=True)
-    if (
-        ask
-        and sys.stdin.isatty()
-        and sys.stderr.isatty()
-        and not Confirm.ask("Go on?", console=err, default=True)
-    ):
+
+    def is_allowed(provider: str) -> bool:
+        # --yes was given before the list was shown, so it confirms only the provider that wrote the log.
+        is_baselines = provider == baseline.partition(":")[0]
+        if provider == "local" or (is_baselines and (named or yes)):
+            return True
+        if yes or not _is_interactive():
+            return False
+        return Confirm.ask(f"Send requests from this log to {provider}?", console=err, default=is_baselines)
+
+    providers = Counter(name.partition(":")[0] for name in reversed(proposed))
+    allowed = set(filter(is_allowed, providers))
+    names = [name for name in proposed if name.partition(":")[0] in allowed]
+    flags = " ".join(f"--model {name}" for name in proposed)
+    if baseline not in names or len(names) == 1:
+        raise ValueError(f"Nothing was sent. Name the models to try, cheapest first, as in: {flags}")
+    if left_out := [provider for provider in providers if provider not in allowed]:
+        err.print(f"Nothing goes to {', '.join(left_out)}. To try them too, give: {flags}", soft_wrap=True)
+    return names
+
+
+def _announce(
+    tuner: "Tuner", runner: "Runner", studies: Sequence["Study"], agent: str | None, yes: bool
+) -> None:
+    """Say what is about to be spent, and in a terminal ask whether to go on."""
+    limit = runner.limits.max_total_cost
+    if agent:
+        text = (
+            f"{agent} will run on up to {len(studies[0].items):,} tasks with each of "
+            f"{len(studies[0].arms):,} models. Its tools will really run each time, so give them a sandbox."
+        )
+    else:
+        replies, verdicts = tuner.estimate(runner, studies)
+        text = f"Estimate: up to {replies['calls']:,} replies, about {figures.spending(replies)}"
+        if verdicts["calls"]:
+            text += (
+                f", and up to {verdicts['calls']:,} calls to the judge, about {figures.spending(verdicts)}"
+            )
+        text += ". Poor candidates stop early, and a cheap one may be asked again for its confidence."
+    stop = f"The run stops at {figures.dollars(limit)}." if limit else "--max-total-cost sets a limit."
+    err.print(f"{text} {stop}", soft_wrap=True)
+    if not yes and _is_interactive() and not Confirm.ask("Go on?", console=err, default=True):
         raise typer.Abort
-
-
-def _figures(fitted: "Fit", rows: list["Collected"], status: "RunStatus") -> dict[str, Any]:
-    from langgraph_metathinker.tuning.collect import grades
-    from langgraph_metathinker.tuning.fitting.tuning import agreement_with
-
-    prediction = fitted.prediction
-    gain, low, high = prediction.gain_over_best
-    return {
-        "router": prediction.router,
-        "best": prediction.best,
-        "candidates": prediction.singles,
-        "mix": prediction.mix,
-        "unit": prediction.unit,
-        "difference": {"accuracy": gain, "low": low, "high": high, "noise": low <= 0 <= high},
-        "enough_rows": prediction.enough,
-        "agreement_with": agreement_with(rows),
-        "self_agreement": next((row.self_agreement for row in rows if row.asked_twice), None),
-        "spent": status.spent,
-        "judge": reduce(add_usage, (grade["usage"] for grade in grades(rows)), NO_USAGE),
-        "warnings": prediction.warnings,
-    }

@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 
 from langgraph_metathinker.answers import Answer, read_answer, split_confidence, states_an_answer
 from langgraph_metathinker.budget import NO_USAGE, Usage
+from langgraph_metathinker.grading import Grade
 from langgraph_metathinker.models.tokens import count_tokens
 from langgraph_metathinker.results import Reasoning
 from langgraph_metathinker.selection.kinds import guess_kind
@@ -24,9 +25,6 @@ from langgraph_metathinker.vocabulary import Effort, Kind, unknown
 
 ACCURACY_WEIGHT = 0.7
 """λ in the paper's label. Anywhere from 0.5 to just under 1, the label is the shortest right reply."""
-
-Grade = dict[str, Any]
-"""Who graded a reply (`by`), the `reason`, and the judge's `usage`, which is no part of a policy's cost."""
 
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -133,6 +131,11 @@ class Collected:
         """The candidates that replied, in the ladder's order."""
         return list(dict.fromkeys(each.candidate for each in self.responses.values()))
 
+    @property
+    def verdicts(self) -> list[Grade]:
+        """The grades that the judge gave."""
+        return [each.grade for each in self.responses.values() if each.grade and each.grade["by"] == "judge"]
+
     def key_of(self, name: str) -> str | None:
         """The key that an arm or `candidate/style` names, or else that of a candidate's first reply."""
         if name in self.responses:
@@ -184,25 +187,25 @@ def read_collected(path: Path) -> list[Collected]:
     return rows
 
 
-def read_response(stored: Row) -> Response:
-    """A reply that `stored_response` wrote."""
-    return _RESPONSE.validate_python(_fields(stored))
+def read_response(stored: Row, question: Question) -> Response:
+    """One reply of a file. Versions 1 and 2 did not store its answer, so that is read again."""
+    fields = _fields(stored)
+    if "answer" not in stored:
+        kind = stored.get("kind") or _kind(question, {"": stored})[0]
+        answer = _answer(question, stored, kind, may_be_open=False)
+        fields.update(answer=answer and answer.value, stated_answer=answer and answer.stated, kind=kind)
+    return _RESPONSE.validate_python(fields)
 
 
 def stored_response(response: Response) -> Row:
     """A reply as a file holds it."""
-    stored = _RESPONSE.dump_python(
-        response, mode="json", exclude_defaults=True, exclude={"stated_confidence"}
-    )
-    score = stored.pop("score")
-    graded = {"correct": response.correct} | ({} if score in (0, 1, None) else {"score": score})
-    return {
-        **stored,
-        "text": response.recorded_text,
-        "finished": response.finished,
-        **graded,
-        **response.usage,
-    }
+    blank = vars(Response("", None, None, 0))
+    stored = {name: each for name, each in vars(response).items() if each != blank[name]}
+    stored = {name: each for name, each in stored.items() if name not in ("score", "stated_confidence")}
+    stored |= {name: list(stored[name]) for name in ("tool_calls", "transcript") if name in stored}
+    score = {} if response.score in (0, 1, None) else {"score": response.score}
+    always = {"text": response.recorded_text, "answer": response.answer, "finished": response.finished}
+    return {**stored, **always, "correct": response.correct, **score, **response.usage}
 
 
 def load_recordings(sources: Sequence[str]) -> dict[str, list[Collected]]:

@@ -7,6 +7,7 @@ with the row's `key`, and when it ends it folds those into their rows.
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,7 +23,17 @@ FORMAT_VERSION = 3
 
 def digest(value: Any) -> str:
     """A short hash, which stands for something large."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def request_keys(rows: Iterable[Row]) -> Iterator[str]:
+    """Name each row by its request alone, so that it is found again in a longer or a renamed file."""
+    seen: Counter[str] = Counter()
+    for row in rows:
+        parts = (row.get(name) or None for name in ("choices", "tools", "request_settings", "task"))
+        request = digest([row.get("messages") or row.get("question"), *parts])
+        seen[request] += 1  # a request that is made twice gets two replies
+        yield digest([request, seen[request]])
 
 
 def reply_id(models: Sequence[Any], budget: Budget | None = None, **how: Any) -> str:
@@ -34,7 +45,7 @@ def reply_id(models: Sequence[Any], budget: Budget | None = None, **how: Any) ->
     )
 
 
-def verdict_id(judge: str, reply: Any, reference: Any) -> str:
+def verdict_id(judge: Any, reply: Any, reference: Any) -> str:
     return digest([judge, reply, reference])
 
 
@@ -90,6 +101,11 @@ class Journal:
         self.rows = {row["key"]: row for row in rows}
         self._is_ready = False
 
+    @classmethod
+    def of(cls, path: Path, rows: Mapping[str, Row], settings: Row) -> "Journal":
+        """A new file of these rows, by their keys."""
+        return cls(path, (_stamped(key, settings) | row for key, row in rows.items()))
+
     def prepare(self) -> None:
         """Fail before anything is spent if the file cannot be written. This also drops torn lines."""
         if not self._is_ready:
@@ -100,9 +116,34 @@ class Journal:
         self.prepare()
         is_new = key not in self.rows
         line = {"version": FORMAT_VERSION, "key": key, **(request if is_new else {})}
-        with self.path.open("ab") as file:
-            file.write(_encoded(line | addition))
+        try:
+            with self.path.open("ab") as file:
+                file.write(_encoded(line | addition))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
         fold(self.rows.setdefault(key, line), addition)
+
+    def finish(self, rows: Mapping[str, Row], settings: Row, method: Row) -> None:
+        """Save a run's graded rows. Responses from before stay in view only if their method was the same."""
+        if not rows:
+            return self.save() if self._is_ready else None
+        names = {(row["dataset"], row["id"]) for row in rows.values()}
+        for key, old in self.rows.items():
+            before, new = old.get("settings", {}), rows.get(key, {})
+            was_edited = not new and (old.get("dataset"), old.get("id")) in names
+            is_stale = was_edited or any(before.get(name) != each for name, each in method.items())
+            is_stale |= bool(new) and any(old.get(name) != new.get(name) for name in ("answer", "logged"))
+            shown = new.get("responses", {})
+            kept = {} if is_stale else old.get("responses", {})
+            old["earlier"], old["responses"] = list(replies_of(old).values()), {}
+            fold(old, {"responses": shown | {name: each for name, each in kept.items() if name not in shown}})
+            if new:
+                paid = {
+                    name: old[name] for name in ("responses", "earlier", "verdicts", "wasted") if name in old
+                }
+                self.rows[key] = _stamped(key, settings) | new | paid
+        self.rows = {key: self.rows[key] for key in [*rows, *self.rows]}
+        return self.save()
 
     def save(self) -> None:
         """Write one line for each row. The old file stays until the new one is whole."""
@@ -111,13 +152,20 @@ class Journal:
         try:
             with draft.open("wb") as file:
                 for row in self.rows.values():
-                    file.write(_encoded({name: each for name, each in row.items() if each not in ([], {})}))
+                    file.write(
+                        _encoded({name: each for name, each in row.items() if each not in ([], {}, None)})
+                    )
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
         self._is_ready = True
+
+
+def _stamped(key: str, settings: Row) -> Row:
+    # Every line is stamped, so that every line is a question, and files can be joined.
+    return {"version": FORMAT_VERSION, "key": key, "settings": settings}
 
 
 def _encoded(row: Row) -> bytes:

@@ -1,69 +1,81 @@
-"""What `eval` and `collect` measure, and the conditions that they hold fixed for a whole run."""
+"""What a run measures, and the conditions that it holds fixed."""
 
 import random
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args
 
-from langchain_core.runnables import Runnable
-
 from langgraph_metathinker.budget import Budget
-from langgraph_metathinker.candidates import Candidate, Price
-from langgraph_metathinker.domains.checkers import Checker
-from langgraph_metathinker.graph.machine import create_metathinker
-from langgraph_metathinker.models.caps import capped
-from langgraph_metathinker.models.ladder import Ladder, load_ladder, split_level
+from langgraph_metathinker.candidates import Candidate
+from langgraph_metathinker.config import name_of, read_config
+from langgraph_metathinker.domains.checkers import Checker, import_function
+from langgraph_metathinker.models.ladder import Ladder, load_ladder
+from langgraph_metathinker.models.prices import is_priced
+from langgraph_metathinker.request import Request
 from langgraph_metathinker.selection.choosing import SelectorLike
+from langgraph_metathinker.settings import Settings, load_settings
 from langgraph_metathinker.styles import BUILT_IN, Style
 from langgraph_metathinker.tuning.files import Row
-from langgraph_metathinker.tuning.grading import (
-    expects_free_text,
-    load_checker,
-    may_need_judge,
-    needs_reference,
-)
-from langgraph_metathinker.tuning.journal import digest
+from langgraph_metathinker.tuning.journal import digest, reply_id
 from langgraph_metathinker.tuning.questions import GAME24, Question
+from langgraph_metathinker.tuning.scoring import expects_free_text
 from langgraph_metathinker.vocabulary import Effort, unknown
 
 T = TypeVar("T")
-_SELECTORS = ("auto", "prompted")
 
-# A model is asked twice on this share of the questions that it is the reference for.
-REPEATED_SHARE = 1 / 3
+AUTO, NONE = "auto", "none"
+_SELECTORS = (AUTO, "prompted")
 
 
 @dataclass(frozen=True)
 class PolicySpec:
-    """What `--policy` names: a selector at an effort, or one attempt in a style or by a candidate."""
+    """One way to answer: a selector at an effort, or one attempt in a style or by a candidate."""
 
     name: str
-    selector: SelectorLike = "auto"
+    """Its key among a row's responses. `{style}` stands for the style that it used."""
+    selector: SelectorLike | None = None
     effort: Effort = "medium"
     style: str | None = None
-    """Runs once, with no selector, whatever the effort."""
+    """Runs once, whatever the effort. By default a bare question gets `auto`'s, and any other none."""
     candidate: str | None = None
+    confidence: bool | None = None
+    """Whether to ask for one. By default the policy decides."""
+    config_file: Path | None = None
+    """Runs each feature's tuned policy, whatever its rollout."""
 
-    def graph(self, model: Any, styles: Sequence[str | Style] | None, budget: Budget) -> Runnable[Any, Any]:
+    def settings(
+        self, model: Any, styles: Sequence[str | Style] | None, budget: Budget | None = None
+    ) -> Settings:
         if self.style and styles:
             own = (each for each in styles if isinstance(each, Style) and each.name == self.style)
-            styles = [next(own, self.style)]
-        return create_metathinker(
+            styles = None if self.style == NONE else [next(own, self.style)]
+        if self.config_file:
+            return load_settings(model, config_file=self.config_file, rollout=1, budget=budget)
+        return load_settings(
             model, styles=styles, selector=self.selector, effort=self.effort, budget=budget, domains=[GAME24]
         )
 
-    def request(self, question: Question, **options: Any) -> dict[str, Any]:
-        """The graph's input for a question."""
-        if self.style and expects_free_text(question):  # a named style would otherwise ask for a short answer
+    def request(self, question: Question, **options: Any) -> Request:
+        style = self.style_for(question)
+        if style not in (None, NONE) and expects_free_text(question):  # or it would ask for a short answer
             options = {"kind": "open", **options}
-        if self.candidate:
-            options["candidate"] = self.candidate
-        return question.graph_input(**{"style": self.style, **options})
+        options = {"style": style, "candidate": self.candidate, "confidence": self.confidence, **options}
+        given = {name: value for name, value in options.items() if value is not None}
+        # To name the choices is to ask for a style, which is for a tuned policy to decide.
+        own = {} if self.config_file else question.request.options
+        return replace(question.request, options={**own, **given})
+
+    def style_for(self, question: Question) -> str | None:
+        """None if it is left to a selector."""
+        return self.style or (NONE if self.candidate and not question.request.is_bare else None)
 
     @cached_property
     def router_digest(self) -> str | None:
+        if self.config_file:
+            routers = (each.router for each in read_config(self.config_file).features.values())
+            return digest([path.read_bytes().hex() for path in filter(None, [self.config_file, *routers])])
         return digest(self.selector.read_bytes().hex()) if isinstance(self.selector, Path) else None
 
 
@@ -74,83 +86,100 @@ def read_policy(
     candidate, _, style = text.rpartition("/")
     if text in candidates:
         return PolicySpec(text, effort="low", candidate=text)
-    if candidate in candidates and style in styles:
+    if candidate in candidates and style in (*styles, NONE):
         return PolicySpec(text, effort="low", style=style, candidate=candidate)
 
     def is_known(name: str) -> bool:
-        return name in _SELECTORS or name in styles or Path(name).is_file()
+        return name in (*_SELECTORS, *styles, NONE) or Path(name).is_file()
 
     name, effort = text, str(default_effort)
-    if not is_known(text) and (cut := max(text.rfind("@"), text.rfind(":"))) > 0:
-        name, effort = text[:cut], text[cut + 1 :]
+    if not is_known(text) and "@" in text:
+        name, _, effort = text.rpartition("@")
     if not is_known(name):
-        raise unknown("policy", text, [*candidates, *styles, *_SELECTORS, "a router's file"])
+        valid = [*candidates, *styles, *_SELECTORS, "a router's file", "any of the last three with @EFFORT"]
+        raise unknown("policy", text, valid)
     if effort not in get_args(Effort):
         raise unknown("effort", effort, get_args(Effort))
-    if name in styles:
+    if name in (*styles, NONE):
         return PolicySpec(text, effort="low", style=name)
-    return PolicySpec(text, name if name in _SELECTORS else Path(name), cast(Effort, effort))
+    # Left unnamed, `auto` gives a style only to a bare question, as the graph does.
+    selector = None if name == AUTO else name if name in _SELECTORS else Path(name)
+    return PolicySpec(text, selector, cast(Effort, effort))
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """Models are loaded when they are first needed, so that a finished run needs none."""
+    """Models are loaded when they are first needed, so that a finished `eval` needs none."""
 
-    models: Sequence[str] = ()
-    """As `--model` names them. Empty in a replay."""
+    candidates: Sequence[Candidate] = ()
+    """Not loaded. Empty in a replay."""
     styles: Sequence[str | Style] | None = None
-    budget: Budget = field(default_factory=Budget)
+    budget: Budget | None = None
+    """Only the limits that the user gave."""
     max_output_tokens: int | None = None
     seed: int | None = None
     limit: int | None = None
-    prices: Mapping[str, Price] = field(default_factory=dict)
-    """By the name of a model or the judge."""
-    judge: str | None = None
-    """By default the last model."""
+    baseline: str | None = None
+    """The candidate whose reply stands in for a missing answer. By default the last."""
+    judge: Candidate | None = None
+    """By default the baseline."""
     checker: str | None = None
-    always_ladder: bool = False
-    """Treats even one model as a candidate."""
+    agent: str | None = None
+    """Names the code that makes the requests and gives the score, if that is the user's."""
+
+    @cached_property
+    def by_name(self) -> dict[str, Candidate]:
+        """The candidates, and the judge."""
+        return {name_of(each): each for each in filter(None, [self.judge, *self.candidates])}
+
+    @property
+    def names(self) -> list[str]:
+        return [name_of(each) for each in self.candidates]
+
+    @property
+    def baseline_name(self) -> str:
+        return self.baseline or self.names[-1]
+
+    @property
+    def judge_name(self) -> str:
+        return name_of(self.judge) if self.judge else self.baseline_name
+
+    @property
+    def own_styles(self) -> dict[str, Style]:
+        return {style.name: style for style in self.styles or () if isinstance(style, Style)}
 
     @property
     def known_styles(self) -> dict[str, Style]:
-        return BUILT_IN | {style.name: style for style in self.styles or () if isinstance(style, Style)}
-
-    @property
-    def candidates(self) -> list[str]:
-        """The models' names, or nothing if there is one plain model."""
-        has_level = any(split_level(name)[1] for name in self.models)
-        return list(self.models) if self.always_ladder or has_level or len(self.models) > 1 else []
+        return BUILT_IN | self.own_styles
 
     @cached_property
     def ladder(self) -> Ladder:
-        ladder = load_ladder([Candidate(name, price=self.prices.get(name)) for name in self.models])
-        return replace(ladder, plain=not self.candidates)
-
-    @cached_property
-    def capped_ladder(self) -> Ladder:
-        """The ladder with `max_output_tokens`, which the judge is not held to."""
-        if not (cap := self.max_output_tokens):
-            return self.ladder
-        utility, *rungs = (
-            replace(rung, model=capped(rung.model, cap)) for rung in (self.ladder.utility, *self.ladder.rungs)
-        )
-        return replace(self.ladder, rungs=tuple(rungs), utility=utility)
+        return load_ladder(list(self.candidates))
 
     @cached_property
     def judge_rung(self) -> Candidate:
-        name = self.judge or self.models[-1]
-        known = self.ladder.by_name.get(name)
-        return known or load_ladder(Candidate(name, price=self.prices.get(name))).rungs[0]
+        return self.ladder.by_name.get(self.judge_name) or load_ladder(self.judge).rungs[0]
 
     @cached_property
     def checker_function(self) -> Checker | None:
-        return load_checker(self.checker) if self.checker else None
+        return import_function(self.checker, "--checker") if self.checker else None
+
+    def rung(self, name: str) -> Candidate:
+        """A candidate or the judge, loaded."""
+        return self.ladder.by_name.get(name) or self.judge_rung
+
+    def require_prices(self, names: Iterable[str], needed_by: str) -> None:
+        if unpriced := dict.fromkeys(name for name in names if not is_priced(self.rung(name))):
+            raise ValueError(
+                f"{needed_by} needs a price for every model, and none is known for {', '.join(unpriced)}. "
+                "Give one with --price."
+            )
 
     def needs_reference(self, question: Question) -> bool:
-        return not self.checker and needs_reference(question)
-
-    def may_need_judge(self, question: Question) -> bool:
-        return not (self.checker and question.gold is None) and may_need_judge(question)
+        """Whether only another reply can grade this question. Code verifies a Game of 24 answer."""
+        if self.checker or self.agent or question.gold is not None:
+            return False
+        return bool(question.choices) or not (question.request.is_bare and GAME24.recognize(question.text))
 
     def sample(self, items: Sequence[T]) -> list[T]:
         """A larger limit only adds to a sample, so a run can be extended."""
@@ -159,40 +188,57 @@ class Conditions:
             random.Random(self.seed).shuffle(order)
         return order[: self.limit]
 
-    def repeated(self, questions: Sequence[Question]) -> set[str]:
-        """The ids of the questions that the reference answers twice: the first, and others at random."""
-        draw = random.Random(0)
-        ids = [question.id for question in questions if self.needs_reference(question)]
-        return {*ids[:1], *(id for id in ids if draw.random() < REPEATED_SHARE)}
+    def identity(self, name: str) -> Any:
+        """What a candidate's replies depend on. Its price and its name are no part of that."""
+        each = self.by_name[name]
+        model = name_of(replace(each, name=""))
+        return [model, each.base_url, str(each.style)] if each.base_url or each.style else model
 
-    @cached_property
-    def reply_settings(self) -> Row:
-        """The settings that change what a model replies."""
-        # Version 1 files have a digest from before `adaptive` was built in.
-        styles = [each for each in self.known_styles.values() if each is not BUILT_IN.get("adaptive")]
+    def reply_id(self, policy: PolicySpec, style: str | None, **how: Any) -> str:
+        """Names a policy's reply. `style` is what `style_for` gave."""
+        own = [each.definition() for name, each in self.own_styles.items() if style in (None, name)]
+        if policy.candidate or style:
+            how |= {"style": style or AUTO, "confidence": policy.confidence}
+        else:
+            how |= {"selector": policy.router_digest or policy.selector or AUTO, "effort": policy.effort}
+        models = map(self.identity, [policy.candidate] if policy.candidate else self.names)
+        return reply_id(
+            list(models),
+            self.budget,
+            max_output_tokens=self.max_output_tokens,
+            styles=own,
+            agent=self.agent,
+            **how,
+        )
+
+    def method(self) -> Row:
+        """Replies that were got and graded under the same method can be shown side by side."""
+        own = [style.definition() for style in self.own_styles.values()]
         return {
-            "budget": self.budget.model_dump(),
+            "model": ", ".join(self.names) or None,
+            "budget": (self.budget or Budget()).model_dump(),
             "max_output_tokens": self.max_output_tokens,
-            "prompts": digest([style.definition() for style in styles]),
+            "prompts": digest(own) if own else None,
+            "baseline": self.baseline if self.baseline not in self.names[-1:] else None,
+            "judge": self.judge_name if self.judge and self.judge_name != self.baseline_name else None,
+            "checker": self.checker,
+            "agent": self.agent,
         }
 
-    def settings(self, datasets: Mapping[str, Sequence[Question]]) -> Row:
-        """What must not change within a file. The provider's address stays out, as it may hold a key."""
-        unanswered = any(self.needs_reference(each) for questions in datasets.values() for each in questions)
-        # These are left out when empty, so that a file of version 1 still matches.
-        newer = {
-            "candidates": self.candidates,
-            "reference": self.models[-1] if unanswered and self.models else None,
-            "judge": self.judge if self.judge not in self.models[-1:] else None,
-            "checker": self.checker,
-        }
-        return {
-            "model": ", ".join(self.models) or None,
+    def describe(self, datasets: Mapping[str, Sequence[Question]], policies: Sequence[PolicySpec]) -> Row:
+        """What a report needs to know of a run. The provider's address stays out, as it may hold a key."""
+        return self.method() | {
+            "candidates": self.names if len(self.names) > 1 else [],
             "seed": self.seed,
-            **self.reply_settings,
-            "datasets": {
-                name: digest([each.fingerprint() for each in questions])
-                for name, questions in datasets.items()
-            },
-            **{name: value for name, value in newer.items() if value},
+            "replay": False,
+            "datasets": {name: digest(list(map(_fingerprint, each))) for name, each in datasets.items()},
+            "policies": {policy.name: policy.effort for policy in policies},
+            "routers": {policy.name: policy.router_digest for policy in policies if policy.router_digest},
+            "planned": {name: len(each[: self.limit]) for name, each in datasets.items()},
         }
+
+
+def _fingerprint(question: Question) -> list[Any]:
+    """Every version has this form, so a report can tell that an old run had the same questions."""
+    more = [question.aliases, question.messages] if question.aliases or question.messages else []
+    return [question.id, question.text, question.gold, question.choices, *more]

@@ -8,9 +8,10 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
+from langgraph_metathinker.answers import final_answer, split_confidence
+from langgraph_metathinker.grading import Grade
 from langgraph_metathinker.results import Attempt, Reasoning, TreeNode
 from langgraph_metathinker.tuning.collected import Collected, Response, read_collected
-from langgraph_metathinker.tuning.collected import Grade as Grade
 from langgraph_metathinker.tuning.collected import Reference as Reference
 from langgraph_metathinker.tuning.files import Row
 from langgraph_metathinker.tuning.questions import Question
@@ -71,13 +72,38 @@ def new_result(
 
 
 def results_of(rows: Sequence[Collected]) -> list[Result]:
-    """A result for each graded reply, with its key as the policy."""
-    return [
+    """A result for each graded reply, with its key as the policy. They are grouped by data set and key."""
+    results = [
         _result(row, key, each)
         for row in rows
         for key, each in row.responses.items()
         if each.score is not None
     ]
+    datasets = list(dict.fromkeys(row.dataset for row in rows))
+    keys = list(dict.fromkeys(key for row in rows for key in row.responses))
+    return sorted(results, key=lambda each: (datasets.index(each["dataset"]), keys.index(each["policy"])))
+
+
+def response_of(reasoning: Reasoning) -> Response:
+    """A turn as a reply that is not yet graded."""
+    attempt, answer = answering_attempt(reasoning), final_answer(reasoning)
+    text, confidence = (attempt["text"], attempt.get("stated_confidence")) if attempt else ("", None)
+    if attempt and "tree" in attempt:  # a path does not always end in its answer, and a dead end has none
+        text = "" if attempt["answer"] is None else f"{text}\nAnswer: {attempt['answer']}"
+    return Response(
+        text if confidence is None else split_confidence(text)[0],
+        answer and answer.value,
+        None,
+        **reasoning["usage"],
+        stated_answer=answer and answer.stated,
+        stated_confidence=confidence,
+        asked_confidence=confidence is not None,
+        finished=attempt is not None and attempt["outcome"] != "cut_off",
+        candidate=reasoning["candidate"] or "",
+        style=reasoning["style"],
+        kind=reasoning["kind"],
+        reasoning=reasoning,
+    )
 
 
 def score(result: Result) -> float:
@@ -143,6 +169,9 @@ def _one_attempt(row: Collected, key: str, response: Response) -> Reasoning:
         text=response.text,
     )
     return Reasoning(
+        id="",
+        feature=row.question.feature or "",
+        group="tuned",
         answer=response.answer,
         status="no_answer" if response.answer is None else "unchecked",
         stopped=None,

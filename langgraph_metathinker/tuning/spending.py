@@ -1,128 +1,98 @@
-"""Pay for a run's model calls: each only once, and never past the run's total.
-
-A line of a run or collect file may take several calls: the reference, each candidate, the judge. Each
-result goes to `FILE.partial` as it arrives, so a fault or a kill between two calls loses nothing. That file
-is removed once every line that it served is written.
-"""
+"""What a run has spent, and how much its next call may spend."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import inf
+from threading import Lock
 
-from pydantic import BaseModel
-
-from langgraph_metathinker.budget import Usage, add_usage
-from langgraph_metathinker.tuning.files import at_line, json_lines
-from langgraph_metathinker.tuning.journal import FORMAT_VERSION, append_line, check_row_version, prepare
-from langgraph_metathinker.tuning.workers import OutOfMoney, RunLimits, RunStatus
-
-Paid = TypeVar("Paid", bound=Mapping[str, Any])
-"""A call's result as plain JSON, with `usage`, `stopped` and `error` as in `reasoning`."""
+from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
 
 
-class _SavedCall(BaseModel):
-    line: str
-    key: str
-    usage: Usage
-    result: dict[str, Any] | None
-    """None if the call was paid for and is of no use."""
+class OutOfMoney(Exception):
+    """What is left of the run's total cannot pay for the next call."""
+
+
+@dataclass
+class RunStatus:
+    """How far a run has come. What earlier runs on the same file spent is counted."""
+
+    total: int = 0
+    done: int = 0
+    spent: Usage = field(default_factory=NO_USAGE.copy)
+    without_reference: int = 0
+    out_of_money: bool = False
+    out_of_tokens: bool = False
+    faults: int = 0
+    fault: Exception | None = None
+    """The last one."""
+    without_verdict: int = 0
+    """The faults that were the judge's."""
+
+    @property
+    def tokens(self) -> int:
+        return self.spent["input_tokens"] + self.spent["output_tokens"]
+
+
+@dataclass(frozen=True)
+class RunLimits:
+    concurrency: int = 1
+    max_total_tokens: float = inf
+    """No reply is asked for once this is spent. Those under way are finished."""
+    max_total_cost: float | None = None
+    """In dollars. No call may take the run past it."""
+    on_progress: Callable[[RunStatus], None] = lambda status: None
+    before_spending: Callable[[], None] = lambda: None
+    """Called once, if the file lacks a reply that is wanted. It may raise to end the run."""
 
 
 class Meter:
-    """Makes the calls of one run, and adds what they cost to its status.
+    """Shares what is left of the total among the calls under way. An agent's threads use it too.
 
     Args:
-        path: The run or collect file.
-        written: The lines that it already has, named as in `pay`.
-        status: What those lines cost is already in it.
+        status: It adds each call's usage to this.
         limits: Gives the total and the number of calls at once.
-        dearest_call: The dollars that one call is unlikely to exceed.
+        paid: What the file's earlier calls cost.
     """
 
-    def __init__(
-        self, path: Path, written: Collection[str], status: RunStatus, limits: RunLimits, dearest_call: float
-    ) -> None:
-        self._path = path.with_name(f"{path.name}.partial")
-        self._status, self._limits, self._dearest_call = status, limits, dearest_call
-        self._results: dict[str, Mapping[str, Any]] = {}
-        self._unwritten: set[str] = set()
-        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+    def __init__(self, status: RunStatus, limits: RunLimits, paid: list[Usage]) -> None:
+        self._status, self._limits = status, limits
+        self._dollars = self._dearest_call = 0.0
         self._allowances: list[float] = []
-        self._call_ended = asyncio.Event()
-        self._dollars = status.spent["cost"] or 0.0
-        self._dearest_so_far = 0.0
-        prepare(self._path)
-        for number, row in json_lines(self._path):
-            with at_line(self._path, number):
-                check_row_version(row)
-                saved = _SavedCall.model_validate(row)
-            if saved.line not in written:
-                self._count(saved)
+        self._lock = Lock()
+        for usage in paid:
+            self.settle(None, usage)
 
-    async def pay(self, line: str, key: str, call: Callable[[float | None], Awaitable[Paid]]) -> Paid:
-        """The saved result under `key`, or else that of `call(dollars_allowed)`.
+    def allowance(self, wanted: float = 0) -> float | None:
+        """Set aside dollars for a call, `wanted` at least if they are there. None if there is no total.
 
         Raises:
-            OutOfMoney: The call did not start, or the run's total cut it short.
-            RuntimeError: It met a fault.
+            OutOfMoney: A call like the dearest so far would be cut short, and so paid for twice.
         """
-        async with self._locks[key]:  # several policies may wait for one reference
-            if key not in self._results:
-                await self._make_call(line, key, call)
-        return cast(Paid, self._results[key])
-
-    def mark_written(self, *lines: str) -> None:
-        self._unwritten.difference_update(lines)
-
-    def close(self) -> None:
-        if not self._unwritten:
-            self._path.unlink(missing_ok=True)
-
-    async def _make_call(self, line: str, key: str, call: Callable[[float | None], Awaitable[Paid]]) -> None:
-        allowance = await self._allowance()
-        self._allowances.append(allowance or 0)
-        try:
-            result = await call(allowance)
-        finally:
-            self._allowances.remove(allowance or 0)
-            self._call_ended.set()
-        # After a fault, the answer in hand is not the one that the policy would have given.
-        attempts = result.get("attempts", ())
-        faults = [each.get("error") or "A call failed." for each in attempts if each["outcome"] == "error"]
-        fault = result["error"] if result["stopped"] == "error" else next(iter(faults), None)
-        usable = not fault and result["stopped"] != "max_cost"
-        if usable or result["usage"]["calls"]:
-            saved = _SavedCall(
-                line=line, key=key, usage=result["usage"], result=dict(result) if usable else None
-            )
-            append_line(self._path, {"version": FORMAT_VERSION, **saved.model_dump()})
-            self._count(saved)
-        if not usable:
-            raise RuntimeError(fault) if fault else OutOfMoney
-
-    async def _allowance(self) -> float | None:
-        """A share of what is left. Near the total, calls go one at a time and each may use all of it."""
         if self._limits.max_total_cost is None:
             return None
-        while True:
-            left = self._limits.max_total_cost - self._dollars
-            share, free = (
-                max(self._dearest_call, left / self._limits.concurrency),
-                left - sum(self._allowances),
-            )
-            if left <= self._dearest_so_far:  # a reply that is cut short would be paid for again
+        with self._lock:
+            share, free = self._share(wanted)
+            if free <= self._dearest_call:
                 raise OutOfMoney
-            if share <= free or not self._allowances:
-                return min(share, free)
-            self._call_ended.clear()
-            await self._call_ended.wait()
+            self._allowances.append(min(share, free))
+            return self._allowances[-1]
 
-    def _count(self, saved: _SavedCall) -> None:
-        self._status.spent = add_usage(self._status.spent, saved.usage)
-        self._dollars += saved.usage["cost"] or 0
-        self._dearest_so_far = max(self._dearest_so_far, saved.usage["cost"] or 0)
-        self._unwritten.add(saved.line)
-        if saved.result is not None:
-            self._results[saved.key] = saved.result
+    async def wait_for_allowance(self, wanted: float) -> float | None:
+        """Near the total, calls go one at a time, and each may use all that is left."""
+        while self._allowances and (offer := self._share(wanted))[0] > offer[1]:
+            await asyncio.sleep(0.01)
+        return self.allowance(wanted)
+
+    def settle(self, allowance: float | None, usage: Usage) -> None:
+        with self._lock:
+            if allowance is not None:
+                self._allowances.remove(allowance)
+            self._status.spent = add_usage(self._status.spent, usage)
+            self._dollars += usage["cost"] or 0
+            self._dearest_call = max(self._dearest_call, (usage["cost"] or 0) / max(usage["calls"], 1))
+
+    def _share(self, wanted: float) -> tuple[float, float]:
+        left = (self._limits.max_total_cost or 0) - self._dollars
+        share = max(wanted, 2 * self._dearest_call, left / self._limits.concurrency)
+        return share, left - sum(self._allowances)

@@ -1,4 +1,4 @@
-"""Summarize results as one row of figures for each data set and policy."""
+"""Summarize a run as one row of figures for each data set and policy, or each recorded style."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from statistics import fmean
 from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import NO_USAGE, add_usage, priced_tokens
+from langgraph_metathinker.tuning.collected import Collected, fixed_choices
 from langgraph_metathinker.tuning.results import BASELINE, Result, bare_name, score
 from langgraph_metathinker.tuning.statistics import (
     Accuracy,
@@ -57,6 +58,49 @@ class Summary(Accuracy):
     judge_tokens: int
     versus_cot: Difference | None
     calibration_error: float | None
+
+
+class StyleSummary(Accuracy):
+    """One style or candidate on one data set. Costs are means for a question."""
+
+    dataset: str
+    style: str
+    """The name of the style, the candidate or both."""
+    candidate: str
+    cost: float | None
+    output_tokens: float
+    estimated: bool
+    labels: int
+    """How many questions have this one as their label."""
+    agreement_with: str | None
+
+
+def summarize_styles(rows: Sequence[Collected], accuracy_weight: float) -> list[StyleSummary]:
+    """The baseline's own figure is from the rows on which it was asked twice."""
+    datasets = defaultdict(list)
+    for row in rows:
+        datasets[row.dataset].append(row)
+    summaries = []
+    for dataset, group in datasets.items():
+        reference = next((row.reference_reply["candidate"] for row in group if row.reference_reply), None)
+        for name in fixed_choices(group):
+            keyed = [(row, key) for row in group if (key := row.key_of(name))]
+            responses = [row.responses[key] for row, key in keyed]
+            if scores := [each.score for each in responses if each.score is not None]:
+                summaries.append(
+                    StyleSummary(
+                        dataset=dataset,
+                        style=name,
+                        candidate=responses[0].candidate,
+                        **accuracy_summary(scores),
+                        cost=mean_cost([each.cost for each in responses]),
+                        output_tokens=fmean(each.output_tokens for each in responses),
+                        estimated=any(each.estimated for each in responses),
+                        labels=sum(key == row.label(accuracy_weight) for row, key in keyed),
+                        agreement_with=reference,
+                    )
+                )
+    return summaries
 
 
 def summarize(results: Sequence[Result], *, pooled: bool = False) -> list[Summary]:

@@ -9,7 +9,14 @@ from langgraph_metathinker.budget import Budget, upgrade_usage
 from langgraph_metathinker.results import upgrade_attempt
 from langgraph_metathinker.styles import BUILT_IN, DIRECT
 from langgraph_metathinker.tuning.files import Row, at_line, json_lines
-from langgraph_metathinker.tuning.journal import FORMAT_VERSION, digest, fold, reply_id, verdict_id
+from langgraph_metathinker.tuning.journal import (
+    FORMAT_VERSION,
+    digest,
+    fold,
+    reply_id,
+    request_keys,
+    verdict_id,
+)
 from langgraph_metathinker.vocabulary import check_version
 
 UNNAMED = "model"
@@ -53,6 +60,18 @@ def stored_rows(path: Path) -> Lines:
                 rows[line] = line, row
     _name_foreign_replies(foreign)
     return list(rows.values())
+
+
+def own_rows(path: Path) -> list[Row]:
+    """The rows of a file that a command is about to write to. Someone else's file is refused."""
+    if not path.exists():
+        return []
+    if not b'{"version"'.startswith(path.read_bytes()[:10]):
+        raise ValueError(f"{path} is not a file that metathinker wrote. Give another --out.")
+    rows = [row for _, row in stored_rows(path)]
+    if any(row.get("version") != FORMAT_VERSION for row in rows):
+        raise ValueError(f"{path} has lines that metathinker did not write. Give another --out.")
+    return [{"key": key, **row} for row, key in zip(rows, request_keys(rows), strict=True)]
 
 
 @contextmanager
@@ -106,9 +125,9 @@ def _name_foreign_replies(rows: Sequence[Row]) -> None:
 
 
 def _from_collect(old: Row) -> Row:
-    settings, reference = old["settings"], old.get("reference")
+    settings, reference = _settings(old["settings"]), old.get("reference")
     row = {name: each for name, each in old.items() if name not in ("format", "model")}
-    row.update(version=FORMAT_VERSION, earlier=[], verdicts={})
+    row.update(version=FORMAT_VERSION, settings=settings, earlier=[], verdicts={})
     asked_confidence, seen = bool(settings.get("candidates")), set()
     for key, each in _checked(row)["responses"].items():
         candidate, style = each.get("candidate") or old.get("model") or UNNAMED, each.get("style") or key
@@ -116,7 +135,8 @@ def _from_collect(old: Row) -> Row:
         seen.add(candidate)
         how = {"style": "auto" if is_auto else style, "confidence": asked_confidence}
         each.update(candidate=candidate, style=style, is_auto=is_auto, asked_confidence=asked_confidence)
-        each["id"] = _old_id(settings, [candidate], **how)
+        each.update(upgrade_usage(each))
+        each.update(id=_old_id(settings, [candidate], **how), kind=each.get("kind") or old.get("kind"))
         if reference and reference["key"] == key:
             first_id = _old_id(settings, [candidate], **how, role="reference")
             if reference["asked_twice"]:
@@ -131,7 +151,7 @@ def _from_run(path: Path, lines: Lines) -> Lines:
     """Versions 1 and 2 had a line of settings, and then a line for each question under each policy."""
     line, head = lines[0]
     with _reading(path, line):
-        settings = {**head["settings"], "planned": head.get("planned", {})}
+        settings = {**_settings(head["settings"]), "planned": head.get("planned", {})}
         models = settings.get("candidates") or [settings["model"] or UNNAMED]
         routers = settings["routers"]
     rows: dict[tuple[str, str], tuple[int, Row]] = {}
@@ -157,7 +177,8 @@ def _from_run(path: Path, lines: Lines) -> Lines:
 
 
 def _from_result(result: Row, settings: Row, models: Sequence[str], routers: Row) -> Row:
-    policy, reasoning = result["policy"], {"candidate": None, **result["reasoning"]}
+    policy, added = result["policy"], {"id": "", "feature": "", "group": "tuned", "candidate": None}
+    reasoning = added | result["reasoning"] | {"usage": upgrade_usage(result["reasoning"]["usage"])}
     reasoning["attempts"] = attempts = [upgrade_attempt(each) for each in reasoning["attempts"]]
     last = next((each for each in attempts if each["answer"] == reasoning["answer"]), None)
     name = policy.partition("@")[0].partition(":")[0]
@@ -182,14 +203,17 @@ def _from_result(result: Row, settings: Row, models: Sequence[str], routers: Row
         "finished": last is not None and last["outcome"] != "cut_off",
         "reasoning": reasoning,
         **{name: result[name] for name in ("correct", "score", "grade") if name in result},
-        **upgrade_usage(reasoning["usage"]),
+        **reasoning["usage"],
     }
 
 
+def _settings(old: Row) -> Row:
+    return {**old, "prompts": None if old.get("prompts") == _BUILT_IN_PROMPTS else old.get("prompts")}
+
+
 def _old_id(settings: Row, models: Sequence[str], **how: object) -> str:
-    own = settings.get("prompts") not in (None, _BUILT_IN_PROMPTS) and settings["prompts"]
     budget, cap = Budget(**settings.get("budget", {})), settings.get("max_output_tokens")
-    return reply_id(models, budget, max_output_tokens=cap, styles=own, **how)
+    return reply_id(models, budget, max_output_tokens=cap, styles=settings["prompts"], **how)
 
 
 def _first_reply(reference: Row, style: str | None, id: str) -> Row:
@@ -205,4 +229,4 @@ def _keep_verdict(row: Row, reply: Row, settings: Row) -> None:
         id = verdict_id(
             judge, *(split_confidence(str(text))[0].strip() for text in (reply["text"], expected))
         )
-        row["verdicts"].setdefault(id, {"correct": reply["correct"], **grade})
+        row["verdicts"].setdefault(id, {"correct": reply["correct"], "candidate": judge, **grade})

@@ -61,11 +61,17 @@ def read_rows(name):
     return [json.loads(line) for line in Path(name).read_text().splitlines()]
 
 
-def command(*arguments, provider=None):
+def command(*arguments, provider=None, env=None):
     model = ["--model", "openai:mock"] if provider and "--model" not in arguments else []
-    return CliRunner().invoke(app, [*map(str, arguments), *model], env=provider.env if provider else None)
+    return CliRunner().invoke(app, [*map(str, arguments), *model], env=provider.env if provider else env)
 
 
 def rows_of(result, key="policy"):
     assert result.exit_code == 0, result.output
     return {row[key]: row for row in json.loads(result.stdout)}
+
+
+def use(provider, monkeypatch):
+    """Send this process's own calls to the mock."""
+    for name, value in provider.env.items():
+        monkeypatch.setenv(name, value)

@@ -17,7 +17,7 @@ def test_every_line_is_a_question_with_each_style_and_its_counts():
     write_rows("sums.jsonl", sums(1))
     result, requests = collect("sums.jsonl", "--styles", STORED / "styles-v1.toml")
     (row,) = map(json.loads, FILE.read_text().splitlines())
-    assert (row["version"], row["question"], row["answer"]) == (2, sums(1)[0]["question"], "2")
+    assert (row["version"], row["question"], row["answer"]) == (3, sums(1)[0]["question"], "2")
     assert {"cot", "cod", "sot", "tot", "aot", "tot_prompt", "units"} <= set(row["responses"])
     assert sum(each["input_tokens"] for each in row["responses"].values()) == sum(
         each.input_tokens for each in requests
@@ -55,7 +55,7 @@ def test_it_resumes_after_a_fault_and_a_torn_line():
     result, requests = collect(*data)
     assert list(map(apples_in, requests)) == [2, 2]
     assert {name: row["n"] for name, row in rows_of(result, "dataset").items()} == {"a": 2, "b": 2}
-    assert "styles was" in collect(*data, "--style", "cod")[0].stderr
+    assert len(collect(*data, "--style", "cod")[1]) == 4
 
 
 def test_replay_gives_the_live_figures_for_a_search_too():
@@ -70,6 +70,27 @@ def test_replay_gives_the_live_figures_for_a_search_too():
     assert live["aot"]["accuracy"] == 1 < live["aot"]["calls"]
     for policy, row in live.items():
         assert replayed[policy] | {"seconds": 0} == row | {"seconds": 0}
+
+
+def test_a_recorded_label_is_believed_even_with_no_answer_line():
+    reply = {"text": "It was Radcliffe, founded in 1879.", "correct": True, "cost": 0.1, "style": "none"}
+    rows = [{"question": "Which college?", "answer": "Radcliffe College", "responses": {"big": reply}}]
+    response = read_collected(write_rows(FILE, rows))[0].responses["big"]
+    assert (response.correct, response.answer, response.candidate) == (True, reply["text"], "big")
+
+
+def test_the_sample_in_the_manual_replays():
+    page = (Path(__file__).parents[2] / "docs" / "evaluation.md").read_text()
+    FILE.write_text(page.partition("```json\n")[2].partition("```")[0])
+    rows = rows_of(command("eval", FILE, "--replay", "--json"))
+    assert (rows["small"]["accuracy"], rows["oracle"]["accuracy"], rows["oracle"]["n"]) == (0, 0.5, 2)
+
+
+def test_a_replay_never_overwrites_replies_that_were_paid_for():
+    collect(write_rows("sums.jsonl", sums(1)), "--style", "cot")
+    before = FILE.read_bytes()
+    assert command("eval", FILE, "--replay", "--out", FILE).exit_code == 2
+    assert FILE.read_bytes() == before
 
 
 def test_an_unknown_style_is_refused():

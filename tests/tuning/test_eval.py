@@ -39,11 +39,11 @@ def test_rows_have_what_the_provider_counted():
 
 
 def test_policies_repeat_or_take_commas_and_an_effort():
-    rows = rows_of(evaluate("--policy", "auto@low, auto:medium", "-p", "auto", "--effort", "high")[0])
+    rows = rows_of(evaluate("--policy", "auto@low, auto@medium", "-p", "auto", "--effort", "high")[0])
     assert {name: (row["effort"], row["calls"]) for name, row in rows.items()} == {
         "cot": ("low", 1),
         "auto@low": ("low", 1),
-        "auto:medium": ("medium", 1),
+        "auto@medium": ("medium", 1),
         "auto": ("high", 2),
     }
     assert rows["cot"]["versus_cot"] is None
@@ -52,7 +52,11 @@ def test_policies_repeat_or_take_commas_and_an_effort():
 
 @pytest.mark.parametrize(
     ("policy", "cause"),
-    [("router.json", "Unknown policy 'router.json'"), ("auto@max", "Unknown effort 'max'")],
+    [
+        ("router.json", "Unknown policy 'router.json'"),
+        ("auto@max", "Unknown effort 'max'"),
+        ("auto:high", "@EFFORT"),
+    ],
 )
 def test_a_bad_policy_is_refused_before_any_call(policy, cause):
     result, requests = evaluate("--policy", policy)
@@ -85,27 +89,53 @@ def test_a_larger_limit_extends_the_seeded_sample():
 
 
 @pytest.mark.parametrize(
-    ("change", "named"),
+    ("change", "calls"),
     [
-        (["--model", "openai:other"], 'model was "openai:mock"'),
-        (["--seed", "1"], "seed was null"),
-        (["--max-calls", "2"], "budget was"),
-        (["--policy", "cod"], "policies was"),
-        (["--styles", STORED / "styles-v1.toml"], "prompts was"),
+        (["--model", "openai:other"], 4),
+        (["--max-calls", "2"], 4),
+        (["--policy", "cod"], 4),
+        (["--seed", "1"], 0),
+        (["--max-seconds", "99"], 0),
+        (["--styles", STORED / "styles-v1.toml"], 0),
     ],
 )
-def test_different_settings_are_refused(change, named):
-    evaluate("--limit", "1")
-    before = RUN.read_bytes()
-    result, requests = evaluate(*change)
-    assert (result.exit_code, requests, RUN.read_bytes()) == (2, [], before)
-    assert named in result.stderr
-
-
-def test_edited_questions_are_refused():
+def test_other_settings_pay_for_what_they_change_and_lose_nothing(change, calls):
     evaluate()
-    write_rows("sums.jsonl", sums(5)[1:])
-    assert "datasets was" in evaluate()[0].stderr
+    result, requests = evaluate(*change)
+    assert (rows_of(result)["cot"]["n"], len(requests)) == (4, calls)
+    assert len(read_run(RUN).results) == 4 * len(rows_of(result))
+    assert evaluate()[1] == []
+
+
+def test_of_edited_questions_only_the_new_one_is_asked_and_a_new_answer_is_graded():
+    evaluate()
+    write_rows("sums.jsonl", [row | {"answer": 3} for row in sums(5)[1:]])
+    result, requests = evaluate()
+    assert (list(map(apples_in, requests)), rows_of(result)["cot"]["accuracy"]) == ([5], 0.25)
+    assert len(read_run(RUN).results) == 4
+
+
+def test_a_changed_price_is_recomputed():
+    for rate in (1, 2):
+        result, _ = evaluate("-p", "auto@high", "--price", f"{rate}000000,0")
+        assert [row["cost"] / row["input_tokens"] for row in rows_of(result).values()] == pytest.approx(
+            [rate] * 2
+        )
+    assert rows_of(evaluate()[0])["cot"]["cost"] is None
+
+
+def test_a_timeout_is_retried_and_is_not_a_wrong_answer():
+    result, _ = evaluate("--limit", "1", "--max-seconds", "0.2", script=Hang())
+    assert (result.exit_code, json.loads(result.stdout)) == (2, [])
+    assert rows_of(evaluate("--limit", "1")[0])["cot"]["accuracy"] == 1
+
+
+def test_a_line_torn_in_the_middle_of_the_file_does_not_block_it():
+    evaluate()
+    first, second, *rest = RUN.read_text().splitlines()
+    RUN.write_text("\n".join([first, second[:200], *rest, ""]))
+    result, requests = evaluate()
+    assert (list(map(apples_in, requests)), rows_of(result)["cot"]["n"]) == ([2], 4)
 
 
 @pytest.mark.parametrize("content", ['{"question": "Mine", "answer": 1}\n', '{"question": "Mi', "notes"])
@@ -122,7 +152,7 @@ def test_a_torn_last_line_is_mended(kept, repeated):
     write_rows("sums.jsonl", sums(4))
     result, requests = evaluate()
     assert (len(requests), rows_of(result)["cot"]["n"]) == (repeated, 4)
-    assert len([json.loads(line) for line in RUN.read_text().splitlines()]) == 5
+    assert len([json.loads(line) for line in RUN.read_text().splitlines()]) == 4
 
 
 def test_a_whole_last_line_without_its_newline_is_kept():

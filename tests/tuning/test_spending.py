@@ -64,9 +64,9 @@ def test_a_replay_of_a_ladder_gives_the_live_figures():
         assert replayed["auto"][key] == live[key]
 
 
-def test_keys_name_the_candidate_and_the_style():
+def test_the_keys_of_one_candidate_are_its_styles():
     _, requests = run("collect", "--model", "openai:o3@low", "--style", "cot,sot", "--limit", "1")
-    assert list(read_rows(OUT)[0]["responses"]) == ["openai:o3@low/cot", "openai:o3@low/sot"]
+    assert list(read_rows(OUT)[0]["responses"]) == ["cot", "sot"]
     assert {request.body["reasoning_effort"] for request in requests} == {"low"}
 
 
@@ -140,11 +140,11 @@ def with_tree(row):
 @pytest.mark.parametrize(
     ("index", "damage", "cause"),
     [
-        (2, with_tree, "line 3: node 0 of a search tree has the parent 99"),
-        (2, lambda row: row["reasoning"].update(confidence=7), "line 3: the confidence is 7"),
-        (2, lambda row: row["reasoning"].pop("usage"), "line 3: reasoning.usage: Field required"),
+        (2, with_tree, "node 0 of a search tree has the parent 99"),
+        (2, lambda row: row["reasoning"].update(confidence=7), "the confidence is 7"),
+        (2, lambda row: row["reasoning"].pop("usage"), "line 3: 'usage' is missing"),
         (2, lambda row: row.update(format="run", settings={}), "line 3: a run with other settings"),
-        (0, lambda row: row["settings"].pop("routers"), "line 1: routers: Field required"),
+        (0, lambda row: row["settings"].pop("routers"), "line 1: 'routers' is missing"),
     ],
 )
 def test_a_damaged_run_file_gets_its_line_and_the_cause(index, damage, cause):
@@ -155,22 +155,37 @@ def test_a_damaged_run_file_gets_its_line_and_the_cause(index, damage, cause):
 
 
 @pytest.mark.parametrize(
-    ("name", "file", "arguments", "calls"),
+    ("name", "file", "arguments"),
     [
-        ("eval", "run-v1.jsonl", ["-p", "cot,auto"], 1),
-        ("collect", "collect-v1.jsonl", ["--style", "cot,cod,aot"], 3),
+        ("eval", "run-v1.jsonl", ["-p", "cot,auto"]),
+        ("collect", "collect-v1.jsonl", ["--style", "cot,cod,aot"]),
+        ("eval", "run-v2.jsonl", [*LADDER, "-p", "auto"]),
+        ("collect", "collect-v2.jsonl", LADDER),
+        ("eval", "run-v3.jsonl", [*LADDER, "-p", "auto"]),
+        ("collect", "collect-v3.jsonl", LADDER),
     ],
 )
-def test_a_file_of_version_1_resumes(name, file, arguments, calls):
+def test_a_stored_file_opens_whole_and_resumes(name, file, arguments):
+    def graded(path):
+        return {
+            (each["id"], each["policy"]): (each["correct"], each["reasoning"]["usage"])
+            for each in read_run(path).results
+        }
+
     keys = "id", "question", "choices", "answer"
-    write_rows(
-        "sample.jsonl",
-        [{key: row.get(key) for key in keys} for row in read_rows(STORED / "collect-v1.jsonl")],
-    )
-    stored = read_rows(STORED / file)
-    write_rows(OUT, stored[:-1])
-    with MockProvider("Answer: 5") as provider:
+    asked = sorted(read_rows(STORED / file.replace("run", "collect")), key=lambda row: row["id"])
+    rows = [{key: row.get(key) for key in keys} for row in asked]
+    write_rows("sample.jsonl", [*rows, {"id": "new", **sums(9)[-1]}])
+    OUT.write_bytes((STORED / file).read_bytes())
+    before = graded(OUT)
+    assert len(before) >= 4
+    with MockProvider("Answer: 10") as provider:
         result = command(name, "sample.jsonl", *arguments, "--out", OUT, "--json", provider=provider)
-    assert {row["n"] for row in rows_of(result, "policy" if name == "eval" else "style").values()} == {3}
-    assert read_rows(OUT)[:-1] == stored[:-1]
-    assert len(provider.requests) >= calls
+    assert result.exit_code == 0, result.output
+    assert {
+        "Tom has 9" in each.text or "Tom has 2 apples and buys 1" in each.text for each in provider.requests
+    } == {True}
+    assert {row["version"] for row in read_rows(OUT)} == {3}
+    after = graded(OUT)
+    kept = [key for key in before if key[0] != "2"]
+    assert [after[key] for key in kept] == [before[key] for key in kept]

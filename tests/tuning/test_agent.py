@@ -1,0 +1,169 @@
+"""`metathinker tune --agent` on scripted servers. These prove the bookkeeping, not any model's accuracy."""
+
+import json
+import runpy
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from langgraph_metathinker import ChatMetaThinker
+from langgraph_metathinker.config import read_config
+from langgraph_metathinker.tuning.collected import read_collected
+from tests.mock_provider import Fail, MockProvider, Say
+from tests.tuning.support import BIG, LADDER, SMALL, billed, command, model_of, use, write_rows
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "sql_agent"
+AGENT = """
+import asyncio
+
+PLAN = ("system", "You plan the work on one task, and hand each step to a helper.")
+HELP = ("system", "Do the step that you are given. Say nothing but its result.")
+
+def run(model, row):
+    print("working")
+    plan = model.invoke([PLAN, ("user", f"task {row['n']}")]).text
+    return "".join(each.text for each in model.stream([HELP, ("user", f"{plan} task {row['n']}")])) == "done"
+
+async def together(model, row):
+    replies = await asyncio.gather(*(model.ainvoke([each, ("user", "Go")]) for each in (PLAN, HELP)))
+    return [each.text for each in replies].count("done") / 4
+
+def raises(model, row):
+    return run(model, row) and 1 / (row["n"] % 2)
+
+def hides_faults(model, row):
+    try:
+        return run(model, row)
+    except Exception:
+        return False
+
+def says_yes(model, row):
+    return "yes"
+"""
+
+
+@pytest.fixture(autouse=True)
+def agent(scratch, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("my_agent.py").write_text(textwrap.dedent(AGENT))
+    yield
+    for name in ("my_agent", "shop_agent"):
+        sys.modules.pop(name, None)
+
+
+def tune(function, count, *arguments, script="done"):
+    data = write_rows("tasks.jsonl", [{"n": number} for number in range(count)])
+    with MockProvider(script) as provider:
+        result = command(
+            "tune", data, "--agent", f"my_agent:{function}", *LADDER, *arguments, "--json", provider=provider
+        )
+    return result, provider.requests
+
+
+def feature_of(result, exit_code=0):
+    assert result.exit_code == exit_code, result.output
+    return json.loads(result.stdout)["features"][0]
+
+
+def test_every_call_is_counted_and_every_kind_of_request_goes_to_the_winner(monkeypatch):
+    result, requests = tune("run", 14, "--max-loss", 20)
+    feature = feature_of(result)
+    assert (feature["name"], feature["verdict"], feature["candidates"]) == ("run", "deploy", [SMALL])
+    assert 14 * (feature["cost"] + feature["baseline_cost"]) == approx(billed(requests))
+    assert "tools will really run" in result.stderr
+    assert "plan the work" in Path("tuned/report.html").read_text()
+    assert "plan the work" not in Path("tuned/metathinker.toml").read_text()
+
+    assert tune("run", 14, "--max-loss", 20)[1] == []
+    with MockProvider("done") as provider:
+        use(provider, monkeypatch)
+        model = ChatMetaThinker(config_file="tuned/metathinker.toml")
+        assert sys.modules["my_agent"].run(model, {"n": 99})
+        model.invoke([("system", "Translate this into French."), ("user", "Hello")])
+    assert list(map(model_of, provider.requests)) == [SMALL, SMALL, BIG]
+    assert billed(provider.requests[:2]) == approx(feature["cost"])
+
+
+def test_an_async_agent_may_give_a_score():
+    result, requests = tune("together", 3)
+    assert (feature_of(result)["baseline_accuracy"], len(requests)) == (0.5, 12)
+
+
+def test_an_exception_is_a_failed_task_and_its_traceback_is_kept():
+    assert feature_of(tune("raises", 4)[0])["baseline_accuracy"] == 0.5
+    failed = [
+        row.responses[BIG]
+        for row in read_collected(Path("tuned/replies.jsonl"))
+        if not row.responses[BIG].correct
+    ]
+    assert [("ZeroDivisionError" in each.error, each.calls, len(each.transcript)) for each in failed] == [
+        (True, 2, 6)
+    ] * 2
+
+
+@pytest.mark.parametrize("function", ["run", "hides_faults"])
+def test_a_providers_fault_is_retried_and_is_never_a_failed_task(function):
+    def script(request):
+        return Fail(401) if model_of(request) == SMALL and request.last == "done task 1" else "done"
+
+    result, first = tune(function, 3, script=script)
+    assert (feature_of(result, 2)["n"], feature_of(result, 2)["accuracy"]) == (2, 1)
+    result, second = tune(function, 3)
+    assert ([each.last for each in second], feature_of(result)["n"]) == (["task 1", "done task 1"], 3)
+    paid = [each for each in first + second if each.output_tokens]
+    assert json.loads(result.stdout)["spent"]["cost"] == approx(billed(paid))
+
+
+def test_the_total_cost_holds_even_within_a_task():
+    result, requests = tune(
+        "hides_faults", 12, "--max-total-cost", 0.01, script=Say("done", hidden_tokens=100)
+    )
+    assert 0.005 < billed(requests) <= 0.01
+    assert (feature_of(result)["verdict"], feature_of(result)["baseline_accuracy"]) == ("trial", 1)
+
+
+def test_outcomes_are_not_reused_once_the_agents_code_changes():
+    tune("run", 1)
+    Path("my_agent.py").write_text(AGENT.replace('== "done"', '== "finished"'))
+    del sys.modules["my_agent"]
+    result, requests = tune("run", 1)
+    assert (len(requests), feature_of(result)["baseline_accuracy"]) == (4, 0)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "cause"),
+    [
+        ("says_yes", [], "It must return True, False or a score"),
+        ("absent", [], "Cannot load --agent my_agent:absent"),
+        ("run", ["--style", "cot"], "Leave out --style"),
+    ],
+)
+def test_a_mistake_is_named(function, arguments, cause):
+    result, requests = tune(function, 2, *arguments)
+    assert (result.exit_code, requests) == (2, [])
+    assert cause in result.stderr
+
+
+def test_the_example_runs_its_tool_and_finds_the_cheapest_model_that_does_the_job():
+    next_message = runpy.run_path(str(EXAMPLE / "scripted_models.py"))["next_message"]
+
+    def script(request):
+        message = next_message(request.body["model"], request.body["messages"])
+        calls = [each["function"] for each in message.get("tool_calls", ())]
+        return (
+            Say("", tool_call=("query", json.loads(calls[0]["arguments"]))) if calls else message["content"]
+        )
+
+    with MockProvider(script) as provider:
+        models = (EXAMPLE / "models.toml").read_text().replace("http://127.0.0.1:8766/v1", provider.url)
+        Path("models.toml").write_text(models)
+        agent, limits = f"{EXAMPLE / 'shop_agent.py'}:run", ["--limit", 12, "--max-loss", 25]
+        result = command(
+            "tune", EXAMPLE / "tasks.jsonl", "--agent", agent, "--config", "models.toml", *limits
+        )
+    assert result.exit_code == 0, result.output
+    (feature,) = read_config("tuned/metathinker.toml").features.values()
+    assert (feature.candidates, feature.accuracy) == (("openai:small",), 1)
