@@ -14,7 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Interrupt, interrupt
 
 from langgraph_metathinker import Verdict, create_metathinker
-from langgraph_metathinker.graph.state import TURN_VERSION
+from langgraph_metathinker.results import TURN_VERSION
 from tests.fakes import moves_from, scripted
 from tests.production.running import PUZZLE, QUESTION, asking
 

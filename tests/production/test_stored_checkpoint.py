@@ -6,7 +6,7 @@ from langgraph.types import Command
 
 from benchmarks.scaling import search, size_of
 from langgraph_metathinker import create_metathinker
-from langgraph_metathinker.graph.state import TURN_VERSION
+from langgraph_metathinker.results import TURN_VERSION
 from tests.fakes import hand_in, scripted
 from tests.production.running import PUZZLE, QUESTION, ainvoke, asking, invoke
 from tests.production.stored_threads import (
