@@ -193,7 +193,7 @@ def load_settings(
         baseline=next(each for each in known if each and each in ladder.by_name),
         styles=offer,
         # When the user lists styles, a request may name only those.
-        nameable={**(BUILT_IN if styles is None else {NONE.name: NONE}), **offer},
+        nameable={**(BUILT_IN if styles is None else {}), **offer, NONE.name: NONE},
         selector=chooser,
         wants_styles=styles is not None or (selector is not None and isinstance(chooser, Selector)),
         effort=effort,

@@ -83,7 +83,9 @@ def calls(*ids):
 )
 def test_roles_alternate_in_every_call(messages):
     model = scripted(reason="Answer: 5", format='{"apples": 5}')
-    create_metathinker(model, response_format={"type": "object"}).invoke({"messages": messages})
+    create_metathinker(model, selector="auto", response_format={"type": "object"}).invoke(
+        {"messages": messages}
+    )
     assert model.steps == ["reason", "format"]
     for call in model.calls:
         roles = [message.type for message in call.messages if message.type != "system"]
@@ -93,7 +95,9 @@ def test_roles_alternate_in_every_call(messages):
 @pytest.mark.parametrize("as_setting", [True, False])
 def test_the_user_s_system_blocks_and_markers_come_first_for_every_style(as_setting):
     model, system = scripted(reason="Answer: 5"), SystemMessage([MARKED])
-    graph = create_metathinker(model, effort="high", system_prompt=system if as_setting else None)
+    graph = create_metathinker(
+        model, selector="auto", effort="high", system_prompt=system if as_setting else None
+    )
     graph.invoke({"messages": [*([] if as_setting else [system]), HumanMessage(APPLES)]})
     assert [call.messages[0].content[0] for call in model.calls] == [MARKED, MARKED]
 
@@ -102,7 +106,8 @@ def test_the_user_s_system_blocks_and_markers_come_first_for_every_style(as_sett
 def test_a_conversation_that_can_be_cached_is_the_same_prefix_for_every_style(earlier):
     model = scripted(reason="Answer: 5")
     history = [SystemMessage("Be kind."), HumanMessage(earlier), AIMessage("Noted.")]
-    create_metathinker(model, effort="high").invoke({"messages": [*history, HumanMessage(APPLES)]})
+    graph = create_metathinker(model, selector="auto", effort="high")
+    graph.invoke({"messages": [*history, HumanMessage(APPLES)]})
     first, second = (call.messages for call in model.calls)
     assert [each.content for each in first[:-1]] == [each.content for each in history]
     assert first[:-1] == second[:-1] and first[-1].text.endswith(APPLES) and first[-1] != second[-1]

@@ -88,7 +88,7 @@ def test_bad_settings_are_named(settings, named):
 def test_a_request_may_name_any_built_in_style_unless_the_offer_was_limited(run):
     model = scripted(reason="Answer: 5")
     assert run(create_metathinker(model), APPLES, style="aot_prompt")["style"] == "aot_prompt"
-    with pytest.raises(ValueError, match=r"Valid values: cod\."):
+    with pytest.raises(ValueError, match=r"Valid values: cod, none\."):
         run(create_metathinker(model, styles=["cod"]), APPLES, style="cot")
 
 
@@ -117,11 +117,11 @@ def test_medium_tries_another_style_and_says_why(run, first, told):
     assert reasoning["usage"]["calls"] == sum(each["usage"]["calls"] for each in reasoning["attempts"]) == 2
 
 
-def test_low_makes_one_attempt_and_the_reply_says_why_there_is_no_answer():
+def test_low_makes_one_attempt_and_shows_its_text_though_it_has_no_answer():
     graph = create_metathinker(scripted(reason=cut_off("so 3 + 2")), effort="low")
     result = graph.invoke({"question": APPLES})
     assert [each["outcome"] for each in result["reasoning"]["attempts"]] == ["cut_off"]
-    assert "cut off" in result["messages"][-1].text
+    assert result["messages"][-1].text == "so 3 + 2"
 
 
 def test_high_stops_when_two_agree_and_keeps_them_independent(run):

@@ -10,7 +10,6 @@ has code judge it, and `respond` writes the reply once the policy has had enough
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any, TypeAlias, cast
@@ -19,6 +18,7 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.config import get_stream_writer
+from langgraph.errors import GraphBubbleUp
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, Command
@@ -166,37 +166,46 @@ def _context(settings: Settings, messages: Sequence[AnyMessage], config: Runnabl
 
 
 def _analyze(settings: Settings, state: State, config: RunnableConfig) -> Routine[State]:
+    """An error is raised one step late, so that the thread first notes that its last message was seen."""
+    if error := state.get("to_raise"):
+        raise error
     messages = state.get("messages", [])
-    last_id = str(messages[-1].id) if messages else ""
     # A turn is left in the state on the loop back, after a pause, and after a run that raised.
     left = upgrade_turn(state["turn"]) if state.get("turn") else None
-    is_seen = left is not None and left["message_id"] == last_id
-    is_under_way = left is not None and is_seen and not _was_refused(left) and state.get("question") is None
+    left = left if left and left["message_id"] == _last_id(messages) else None
+    goes_on = left if state.get("question") is None else None
+    if goes_on and _was_refused(goes_on):
+        if not state.get("options"):  # it is being resumed, and raising again would leave it stuck for ever
+            return State(reasoning=summarize(goes_on, Decision("no_answer")))
+        goes_on = None
     try:
-        asked = _question_message(settings, state, is_seen)
-        options, messages = settings.read_options(state.get("options")), [*messages, *asked]
-        turn = (
-            left if left and is_under_way else new_turn(message_id=str(messages[-1].id) if messages else "")
-        )
-        turn = {**turn, "options": turn["options"] | options}
-        check_history_size(messages[-1].response_metadata.get(REFUSED_COUNT, 0) if messages else 0)
-        read_problem(messages, turn["options"].get("choices", ()))
+        asked = _question_message(settings, state, is_seen=left is not None)
+        turn = goes_on or new_turn(message_id=_last_id([*messages, *asked]))
+        turn = {**turn, "options": turn["options"] | settings.read_options(state.get("options"))}
+        if messages and not asked:
+            check_history_size(messages[-1].response_metadata.get(REFUSED_COUNT, 0))
+        read_problem([*messages, *asked], turn["options"].get("choices", ()))
     except ValueError as error:
-        if is_under_way:
+        if goes_on:
             raise
-        # `respond` raises it, once the thread has noted that its last message was refused.
-        refused = new_turn(message_id=last_id, done=True, stopped="error", error=describe(error))
-        return State(turn=refused, options=None, bad_input=error)
-    turn = yield from loop.analyze(_context(settings, messages, config), turn)
+        refused = new_turn(message_id=_last_id(messages), done=True, stopped="error", error=describe(error))
+        return State(turn=refused, options=None, to_raise=error)
+
     update = State(turn=turn, options=None)
     if asked:  # as a message object, `messages` stream mode would echo the question
         update["messages"] = [cast(AnyMessage, {"role": "user", "content": asked[0].text, "id": asked[0].id})]
+    try:
+        update["turn"] = yield from loop.analyze(_context(settings, [*messages, *asked], config), turn)
+    except Exception as error:
+        if goes_on or isinstance(error, GraphBubbleUp):
+            raise
+        update["to_raise"] = error
     return update
 
 
 def _after_analysis(settings: Settings, state: State, config: RunnableConfig) -> str:
     """The next node: the engine of the planned style, or `respond` if nothing is planned."""
-    if state.get("options"):  # a person changed them during a pause
+    if state.get("to_raise") or state.get("options"):  # a person may change the options during a pause
         return "analyze"
     if not state.get("turn") or (turn := upgrade_turn(state["turn"]))["done"]:
         return "respond"
@@ -215,14 +224,9 @@ def _check(settings: Settings, state: State, config: RunnableConfig) -> Routine[
 
 
 def _respond(settings: Settings, state: State, config: RunnableConfig) -> Routine[State]:
-    if error := state.get("bad_input"):
-        raise error
-    if not state.get("turn"):
+    if not state.get("turn") or _was_refused(turn := upgrade_turn(state["turn"])):
         return State()
-    if _was_refused(turn := upgrade_turn(state["turn"])):  # raising again would leave the thread stuck
-        return State(reasoning=summarize(turn, Decision("no_answer")))
     context = _context(settings, state["messages"], config)
-    context = replace(context, request=replace(context.request, options=turn["options"]))
     message, reasoning, structured = yield from respond(context, turn, must_reply=False)
     message.name = settings.name
     # The thread would take a message whose id it has seen for an edit of that one.
@@ -235,6 +239,10 @@ def _respond(settings: Settings, state: State, config: RunnableConfig) -> Routin
     if settings.formatter:
         update["structured_response"] = structured
     return update
+
+
+def _last_id(messages: Sequence[AnyMessage]) -> str:
+    return str(messages[-1].id) if messages else ""
 
 
 def _was_refused(turn: Turn) -> bool:

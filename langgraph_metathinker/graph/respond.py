@@ -1,6 +1,7 @@
 """End the turn with one message and its record."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -48,9 +49,7 @@ def respond(
     reasoning = summarize(turn, decision, source)
     reasoning["error"] = reasoning["error"] or _step_down(context, turn, reasoning["candidate"])
     context.remember(turn, reasoning["candidate"])
-    if settings.monitor and not context.audited:
-        reply = None if is_silent else message
-        settings.monitor.record(context.request, reply, reasoning, context.conversation, None)
+    _log(context, turn, None if is_silent else message, reasoning, None)
     return message, reasoning, structured
 
 
@@ -59,9 +58,16 @@ def failure(context: Context, turn: Turn, error: Exception) -> Exception:
     reasoning = summarize(turn, Decision("no_answer"))
     with suppress(AttributeError):
         error.reasoning = reasoning  # type: ignore[attr-defined]
-    if context.settings.monitor and not context.audited:
-        context.settings.monitor.record(context.request, None, reasoning, context.conversation, error)
+    _log(context, turn, None, reasoning, error)
     return error
+
+
+def _log(
+    context: Context, turn: Turn, reply: AIMessage | None, reasoning: Reasoning, error: Exception | None
+) -> None:
+    if (monitor := context.settings.monitor) and not context.audited:
+        request = replace(context.request, options=turn["options"])
+        monitor.record(request, reply, reasoning, context.conversation, error)
 
 
 def charged(turn: Turn, caller: Caller) -> Turn:

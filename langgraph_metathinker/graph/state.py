@@ -44,5 +44,5 @@ class State(TypedDict, total=False):
     """A Turn, or None between turns."""
     reasoning: Reasoning
     structured_response: Any
-    bad_input: Annotated[Any, UntrackedValue]
-    """The error to raise. It is never checkpointed, so a run that is resumed ends without it."""
+    to_raise: Annotated[Any, UntrackedValue]
+    """It is never checkpointed, so a run that is resumed goes on without it."""

@@ -21,6 +21,7 @@ from langgraph_metathinker.graph.respond import charged, failure
 from langgraph_metathinker.jobs import Job, OutOfTime, Routine
 from langgraph_metathinker.models.caller import Call, Caller
 from langgraph_metathinker.models.faults import is_outage
+from langgraph_metathinker.models.providers import providers_of
 from langgraph_metathinker.models.relay import OnChunk, Relay, is_streamed
 from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.models.sending import Delivery
@@ -103,10 +104,13 @@ class Task:
     ) -> Routine[tuple[Turn, Reply | None]]:
         """Make the one call of an attempt. If it gives no reply, the turn comes back with that attempt."""
         context, streams = self.context, self.is_reply and may_stream
+        baseline = context.settings.ladder.by_name[context.settings.baseline]
+        call = replace(call, delivery=Delivery(written_for=type(providers_of(baseline.model)[0])))
         if streams and context.stream_as and is_streamed(caller.config):
             reply, streamed_id = yield from _relayed(caller, call, context.stream_as)
         else:
-            delivery = Delivery(
+            delivery = replace(
+                call.delivery,
                 on_chunk=context.on_chunk if streams else None,
                 send=context.send,
                 is_shown=streams and context.send is not None and is_streamed(caller.config),
@@ -157,7 +161,9 @@ def _relayed(caller: Caller, call: Call, stream_as: Any) -> Routine[tuple[Reply 
 
     def routine(config: RunnableConfig, on_chunk: OnChunk | None) -> Routine[AIMessage]:
         caller.config = config
-        replies.append((yield from caller.ask(replace(call, delivery=Delivery(on_chunk)))))
+        replies.append(
+            (yield from caller.ask(replace(call, delivery=replace(call.delivery, on_chunk=on_chunk))))
+        )
         if not (reply := replies[0]):
             raise caller.fault or OutOfTime(f"The turn reached its {caller.stopped} limit.")
         is_whole = call.max_output is None or reply.message.tool_calls

@@ -29,6 +29,7 @@ from langgraph_metathinker.jobs import Job, OutOfTime
 from langgraph_metathinker.models.binding import cut_off_reply
 from langgraph_metathinker.models.loading import ChatModel
 from langgraph_metathinker.models.providers import Provider, provider_of, providers_of
+from langgraph_metathinker.models.providers.openai import OpenAI
 from langgraph_metathinker.models.relay import RELAYED, OnChunk
 from langgraph_metathinker.models.replies import Reply, usage_of
 from langgraph_metathinker.models.secrets import hide_keys, hide_keys_in
@@ -51,6 +52,8 @@ class Delivery:
     send: Send | None = None
     is_shown: bool = False
     """LangGraph may stream the call itself."""
+    written_for: type[Provider] | None = None
+    """The provider that the app wrote its messages for."""
 
 
 class Exchange(BaseCallbackHandler):
@@ -289,7 +292,7 @@ class _Watched(Runnable[Any, Any]):
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         exchange, arguments = self.call.new_exchange(self.provider), {**self.bound, **kwargs}
         with exchange.sending():
-            messages, config = self.provider.acceptable(input), exchange.watching(config)
+            messages, config = self._acceptable(input), exchange.watching(config)
             if send := self.delivery.send:
                 exchange.message = send(with_arguments(self.model, arguments), messages, config).run()
             elif self.delivery.on_chunk:
@@ -302,7 +305,7 @@ class _Watched(Runnable[Any, Any]):
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         exchange, arguments = self.call.new_exchange(self.provider), {**self.bound, **kwargs}
         with exchange.sending():
-            messages, config = self.provider.acceptable(input), exchange.watching(config)
+            messages, config = self._acceptable(input), exchange.watching(config)
             if send := self.delivery.send:
                 exchange.message = await send(with_arguments(self.model, arguments), messages, config).arun()
             elif self.delivery.on_chunk:
@@ -311,6 +314,13 @@ class _Watched(Runnable[Any, Any]):
             else:
                 exchange.message = await self.model.ainvoke(messages, config, **arguments)
         return exchange.message
+
+    def _acceptable(self, messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+        """A gateway or an unknown model may read cache markers, unless they were meant for another."""
+        provider = self.provider
+        is_open = type(provider) is Provider or (isinstance(provider, OpenAI) and not provider.uses_responses)
+        is_as_written = is_open and self.delivery.written_for in (None, Provider, OpenAI)
+        return messages if is_as_written else provider.acceptable(messages)
 
 
 def _rate_limit_waits_within(seconds: float | None) -> AbstractContextManager[None]:

@@ -114,7 +114,7 @@ def test_arguments_that_are_not_json_do_not_end_the_turn(provider, monkeypatch):
     monkeypatch.setattr(provider.wire, "_tool_calls", broken)
     provider.script = [looks("x"), looks("y"), "Done."]
     result = ask(agent_with(ladder(provider)))
-    assert path(provider) == "aab" and result["messages"][-1].text == "Done."
+    assert path(provider) == "abc" and result["messages"][-1].text == "Done."
 
 
 def test_the_last_candidates_cut_off_reply_stands(provider):

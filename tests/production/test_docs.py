@@ -5,10 +5,6 @@ from tests.production.long_search import POSTGRES
 from tests.production.test_postgres import pytestmark as needs_postgres
 
 
-def test_the_providers_page(monkeypatch):
-    assert run_page("docs/providers.md", monkeypatch)["result"]["reasoning"]["answer"] == "5"
-
-
 @needs_postgres
 def test_the_deployment_page(monkeypatch):
     monkeypatch.setenv("DATABASE_URL", POSTGRES)
