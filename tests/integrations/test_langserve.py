@@ -16,8 +16,9 @@ from langserve import RemoteRunnable
 from pydantic import BaseModel
 
 from langgraph_metathinker import Budget, Candidate, Price, create_metathinker
+from langgraph_metathinker.domains.game24 import Game24
 from langgraph_metathinker.integrations.langserve import MAX_BATCH_SIZE, add_metathinker_routes
-from langgraph_metathinker.integrations.server.guard import MAX_BODY_BYTES
+from langgraph_metathinker.integrations.server.access import MAX_BODY_BYTES
 from tests.fakes import scripted
 from tests.integrations.support import EGGS, PNG, PUZZLE, SKETCH, serving, sketch_or_select, thread
 from tests.mock_provider import KEY, Fail, Hang, MockProvider, wait_until
@@ -40,6 +41,8 @@ def server():
             provider.model(max_retries=0),
             budget=Budget(max_calls=3, max_tokens=300_000),
             system_prompt=PRIVATE,
+            selector="auto",
+            domains=[Game24()],
             checkpointer=InMemorySaver(),
         )
         with (

@@ -1,56 +1,56 @@
-"""The OpenAI routes behind a real server, used through OpenAI's own SDK."""
+"""The chat route behind a real server, used through OpenAI's own SDK."""
 
+import asyncio
 import json
 import socket
-from contextlib import contextmanager
+from uuid import uuid4
 
 import httpx
 import openai
 import pytest
-from fastapi import FastAPI
 from langchain.agents import create_agent
+from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
+from langchain_core.tracers.context import collect_runs
 from langchain_openai import ChatOpenAI
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel
 
-from langgraph_metathinker import Budget, Candidate, Price, create_metathinker
-from langgraph_metathinker.integrations.openai import add_openai_routes, routes
-from langgraph_metathinker.integrations.server.guard import MAX_BODY_BYTES
+from langgraph_metathinker import Budget, Candidate, Verdict, create_metathinker
+from langgraph_metathinker.integrations.openai import routes
+from langgraph_metathinker.integrations.server.access import MAX_BODY_BYTES
+from langgraph_metathinker.graph.machine import settings_of_graph
+from langgraph_metathinker.integrations.openai.service import Service
+from langgraph_metathinker.request import Request
 from tests.fakes import scripted
+from tests.integrations.openai_server import (
+    SIGNATURE,
+    TOOLS,
+    SayWith,
+    client_of,
+    complete,
+    ladder,
+    looks,
+    models_called,
+    served,
+    streamed_or_not,
+    thinks_and_looks,
+    user,
+)
 from tests.integrations.strict_providers import strict
-from tests.integrations.support import EGGS, PNG, POEM, PUZZLE, SKETCH, serving
+from tests.integrations.support import EGGS, PNG, POEM, PUZZLE, SKETCH
 from tests.mock_provider import KEY, Fail, Hang, MockProvider, Say, wait_until
 
 SURE = f"{SKETCH}\nConfidence: 99"
-SHOP = "You work in a shop."
-ARGUMENTS = {"type": "object", "properties": {"name": {"type": "string"}}}
-TOOLS = [{"type": "function", "function": {"name": "look", "description": "Look.", "parameters": ARGUMENTS}}]
-
-streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-
-
-@contextmanager
-def client_of(graph, key="unused"):
-    app = FastAPI()
-    add_openai_routes(app, graph, path="/think")
-    with serving(app) as url, openai.OpenAI(base_url=f"{url}/think/v1", api_key=key, max_retries=0) as client:
-        yield client
-
-
-def ladder(provider, **settings):
-    models = {name: provider.model(model=name, max_retries=0) for name in ("small", "org/big")}
-    price = Price(input=1, output=4)
-    return create_metathinker(
-        [Candidate(models[name], name=name, price=price) for name in models], **settings
-    )
+SHOP = {"role": "system", "content": "You work in a shop."}
 
 
 @pytest.fixture(scope="module")
 def server():
-    with MockProvider(SURE) as provider, pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         patch.delenv("METATHINKER_API_KEY", raising=False)
-        with client_of(ladder(provider, system_prompt=SHOP)) as client:
-            yield provider, client
+        with served(SURE) as both:
+            yield both
 
 
 @pytest.fixture
@@ -65,36 +65,32 @@ def client(server, provider):
     return server[1]
 
 
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def complete(client, messages=EGGS, stream=False, **request):
-    """A completion. A stream is put together by the SDK."""
-    messages = [user(messages)] if isinstance(messages, str) else messages
-    request = {"model": "metathinker", "messages": messages} | request
-    if not stream:
-        return client.chat.completions.create(**request)
-    with client.chat.completions.stream(**request, stream_options={"include_usage": True}) as events:
-        for _ in events:
-            pass
-        return events.current_completion_snapshot
-
-
-def models_called(provider):
-    return [request.body["model"] for request in provider.requests]
-
-
-def looks(name):
-    return Say("", tool_call=("look", {"name": name}))
-
-
 def test_the_models_are_the_graph_and_its_candidates(client):
     assert [model.id for model in client.models.list()] == ["metathinker", "small", "org/big"]
     assert client.models.retrieve("org/big").id == "org/big"
     with pytest.raises(openai.NotFoundError, match="metathinker, small") as refusal:
         complete(client, model="gpt-4")
     assert refusal.value.code == "model_not_found"
+
+
+def test_the_baselines_names_get_the_policy_and_another_candidates_run_it(monkeypatch):
+    with MockProvider("Done.") as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        names = ["openai:nano", "openai:mini", "openai:large@low"]
+        with client_of(create_metathinker(names, selector=lambda problem: "openai:nano")) as client:
+            for name in ("openai:large@low", "openai:large", "openai/large", "large", "openai:mini", "mini"):
+                assert complete(client, model=name).model == name
+    assert models_called(provider) == ["nano"] * 4 + ["mini"] * 2
+
+
+@pytest.mark.parametrize("model", ["small", "org/big"])
+@pytest.mark.parametrize("asked", [{"reasoning_effort": "high"}, {"reasoning": {"effort": "high"}}], ids=str)
+def test_under_a_models_name_the_effort_is_its_thinking_level(client, provider, model, asked):
+    complete(client, model=model, extra_body=asked)
+    (request,) = provider.requests
+    assert (request.body["model"], request.body["reasoning_effort"]) == (model, "high")
+    assert request.messages == [EGGS] and "reasoning" not in request.body
 
 
 @streamed_or_not
@@ -129,20 +125,103 @@ def test_a_stream_comes_token_by_token_in_openais_order(client, provider, includ
     assert not any(chunk.usage for chunk in chunks)
 
 
-@pytest.mark.parametrize("tools", [[], TOOLS], ids=["graph", "tools"])
-def test_system_and_developer_messages_history_and_images_reach_the_model(client, provider, tools):
-    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}}
+def test_replies_have_the_openai_packages_types(client, provider):
+    provider.script = thinks_and_looks("x", "y")
+    url, body = (
+        f"{client.base_url}chat/completions",
+        {"model": "small", "messages": [user(EGGS)], "tools": TOOLS},
+    )
+    assert ChatCompletion.model_validate(httpx.post(url, json=body).json()).choices[0].message.tool_calls
+    *chunks, last = httpx.post(url, json=body | {"stream": True}).text.strip().split("\n\n")
+    assert all(ChatCompletionChunk.model_validate_json(chunk.removeprefix("data: ")) for chunk in chunks)
+    assert last == "data: [DONE]"
+
+
+def test_an_apps_messages_reach_the_provider_as_they_were_written(client, provider):
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}", "detail": "low"}}
+    file = {
+        "type": "file",
+        "file": {"file_data": "data:application/pdf;base64,JVBERg==", "filename": "a.pdf"},
+    }
+    sound = {"type": "input_audio", "input_audio": {"data": "UklGRg==", "format": "wav"}}
     messages = [
-        {"role": "system", "content": "Be kind."},
+        SHOP,
         {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]},
-        user("My name is Zoe."),
-        {"role": "assistant", "content": "Hello, Zoe.", "refusal": None, "annotations": []},
-        user([{"type": "text", "text": EGGS}, image]),
+        user("My name is Zoe.") | {"name": "zoe"},
+        {"role": "assistant", "content": "Hello, Zoe."},
+        user([{"type": "text", "text": EGGS}, image, file, sound]),
     ]
-    complete(client, messages, tools=tools)
-    sent = provider.requests[0]
-    assert all(text in sent.text for text in (SHOP, "Be kind.", "Be brief.", "Hello, Zoe."))
-    assert image in sent.body["messages"][-1]["content"]
+    assert complete(client, messages).choices[0].message.content == SURE
+    assert provider.requests[0].body["messages"] == messages
+
+
+@pytest.mark.parametrize("model", ["metathinker", "org/big"])
+@pytest.mark.parametrize(
+    "messages",
+    [[SHOP], [user("")], [SHOP, user(" ")], [user("Hi."), {"role": "assistant", "content": "He"}]],
+    ids=str,
+)
+def test_a_request_need_not_end_in_a_question(client, provider, model, messages):
+    assert complete(client, messages, model=model).choices[0].message.content == SURE
+    assert provider.requests[0].body["messages"] == messages
+
+
+def test_an_apps_request_may_be_longer_than_a_question(client, provider):
+    complete(client, "x " * 250_000, model="org/big")
+    assert len(provider.requests[0].last) == 500_000
+
+
+@streamed_or_not
+def test_any_field_is_passed_on(client, provider, stream):
+    allowed = {"mode": "auto", "tools": [{"type": "function", "function": {"name": "look"}}]}
+    fields = {
+        "tools": TOOLS,
+        "tool_choice": {"type": "allowed_tools", "allowed_tools": allowed},
+        "store": True,
+        "metadata": {"team": "a"},
+        "service_tier": "flex",
+        "verbosity": "low",
+        "prompt_cache_key": "shop",
+        "logit_bias": {"1": 5},
+        "user": "zoe",
+        "next_years_field": {"on": True},
+    }
+    complete(client, stream=stream, model="small", extra_body=fields)
+    assert {name: provider.requests[0].body.get(name) for name in fields} == fields
+
+
+def test_a_field_is_never_an_argument_of_ours_or_of_a_library(client, provider):
+    ours = {
+        "candidate": "small",
+        "style": "aot",
+        "structured_output": {"schema": 1},
+        "options": {"effort": "high"},
+    }
+    theirs = {"callbacks": [1], "config": 1, "strict": 1, "extra_body": {"model": "other"}, "max_retries": 9}
+    complete(client, model="org/big", extra_body=ours | theirs)
+    (request,) = provider.requests
+    assert request.body.items() >= (ours | theirs | {"model": "org/big"}).items() and request.messages == [
+        EGGS
+    ]
+
+
+def test_logprobs_come_back(client, provider, monkeypatch):
+    logprobs = {"content": [{"token": "a", "logprob": -0.5, "bytes": None, "top_logprobs": []}]}
+    whole = provider.wire.whole
+
+    def with_logprobs(*arguments):
+        reply = whole(*arguments)
+        reply["choices"][0]["logprobs"] = logprobs
+        return reply
+
+    monkeypatch.setattr(provider.wire, "whole", with_logprobs)
+    assert complete(client, model="small", logprobs=True).choices[0].logprobs.content[0].logprob == -0.5
+
+
+@streamed_or_not
+def test_half_an_emoji_does_not_lose_the_reply(client, provider, stream):
+    provider.script = "Good \ud83d day"
+    assert complete(client, stream=stream, model="small").choices[0].message.content.endswith(" day")
 
 
 @pytest.mark.parametrize(("level", "calls"), [("none", 1), ("minimal", 1), ("medium", 1), ("xhigh", 2)])
@@ -152,12 +231,13 @@ def test_reasoning_effort_sets_the_nearest_effort(client, provider, level, calls
     assert ("Confidence" in provider.requests[0].text) == (level == "medium")
 
 
+@pytest.mark.parametrize("model", ["metathinker", "small"])
 @pytest.mark.parametrize("tools", [[], TOOLS], ids=["graph", "tools"])
-def test_a_candidates_name_runs_that_one_with_the_sampling_settings(client, provider, tools):
+def test_sampling_settings_reach_the_model(client, provider, model, tools):
     sampling = {"temperature": 0.2, "top_p": 0.9, "seed": 7, "presence_penalty": 1.0}
-    complete(client, model="small", tools=tools, stop="END", user="zoe", n=1, logprobs=False, **sampling)
+    complete(client, model=model, tools=tools, stop="END", user="zoe", n=1, logprobs=False, **sampling)
     (request,) = provider.requests
-    assert request.body.items() >= (sampling | {"model": "small", "stop": ["END"]}).items()
+    assert request.body.items() >= (sampling | {"stop": ["END"]}).items()
 
 
 @streamed_or_not
@@ -167,30 +247,40 @@ def test_the_cap_is_for_the_reply(provider, stream, name, asked):
     provider.script = "one two three four five"
     with client_of(ladder(provider)) as client:  # the shared graph's models may have been seen to think
         (choice,) = complete(client, stream=stream, **asked, **{name: 3}).choices
-    assert (choice.message.content, choice.finish_reason) == ("one two three", "length")
+    assert (choice.message.content.strip(), choice.finish_reason) == ("one two three", "length")
 
 
 class Count(BaseModel):
     eggs: int
 
 
-def test_a_response_format_is_parsed_by_the_sdk(client, provider):
-    provider.script = Say("", tool_call=("Count", {"reply": SURE, "result": {"eggs": 15}}))
+def test_a_strict_schema_goes_out_as_it_is_and_the_sdk_parses_the_reply(client, provider):
+    provider.script = '{"eggs": 15}'
     reply = client.chat.completions.parse(model="metathinker", messages=[user(EGGS)], response_format=Count)
     assert reply.choices[0].message.parsed == Count(eggs=15)
+    sent = provider.requests[0].body["response_format"]["json_schema"]
+    assert sent["strict"] and list(sent["schema"]["properties"]) == ["eggs"]
 
 
 @streamed_or_not
-@pytest.mark.parametrize("question", [EGGS, POEM])
-def test_json_mode_gives_only_json(client, provider, stream, question):
-    provider.script = [SURE, '{"eggs": 15}']
-    completion = complete(client, question, stream, response_format={"type": "json_object"})
-    assert json.loads(completion.choices[0].message.content) == {"eggs": 15}
+def test_json_that_is_cut_off_comes_back_as_far_as_it_got(client, provider, stream):
+    provider.script = Say('{"eggs": ', finish="length")
+    request = {"model": "small", "messages": [user(EGGS)], "response_format": {"type": "json_object"}}
+    reply = client.chat.completions.create(**request, stream=stream)
+    choices = [chunk.choices[0] for chunk in reply] if stream else reply.choices
+    text = "".join((choice.delta if stream else choice.message).content or "" for choice in choices)
+    assert (text, choices[-1].finish_reason) == ('{"eggs": ', "length")
 
 
-def test_a_reply_that_never_fits_the_format_is_an_error(client):
-    with pytest.raises(openai.InternalServerError, match="response_format"):
-        complete(client, response_format={"type": "json_object"})
+@pytest.mark.parametrize("settings", [{}, {"styles": ["cot"]}, {"effort": "high"}], ids=str)
+def test_a_clients_pattern_is_never_run_here(settings):
+    """Python would take years to find that this text does not match."""
+    schema = {"type": "object", "properties": {"name": {"type": "string", "pattern": r"^(\w+\s?)*$"}}}
+    format = {"type": "json_schema", "json_schema": {"name": "Name", "schema": schema}}
+    text = json.dumps({"name": "a" * 60 + "!"})
+    with served(text, **settings) as (provider, client):
+        assert complete(client, response_format=format).choices[0].message.content == text
+    assert provider.requests[0].body["response_format"] == format
 
 
 @streamed_or_not
@@ -204,34 +294,34 @@ def test_a_refusal_is_one(client, provider, stream, tools):
 URL_IMAGE = {"type": "image_url", "image_url": {"url": "http://127.0.0.1:1/a.png"}}
 BAD_REQUESTS = [
     ({"n": 2}, "n"),
-    ({"logprobs": True}, "logprobs"),
-    ({"logit_bias": {"1": 5}}, "logit_bias"),
     ({"modalities": ["text", "audio"]}, "modalities"),
     ({"functions": [{"name": "a"}]}, "functions"),
-    ({"web_search_options": {}}, "web_search_options"),
-    ({"store": True}, "store"),
-    ({"colour": "red"}, "colour"),
+    ({"extra_headers": {"Authorization": "Bearer other"}}, "extra_headers"),
+    ({"extra_query": {"a": 1}}, "extra_query"),
+    ({"base_url": "elsewhere"}, "base_url"),
+    ({"api_key": "other"}, "api_key"),
+    ({"timeout": 0.001}, "timeout"),
+    ({"previous_response_id": "resp_1"}, "previous_response_id"),
+    ({"stop": 7}, "stop"),
+    ({"metadata": "a"}, "metadata"),
     ({"max_tokens": 0}, "max_tokens"),
     ({"temperature": 3}, "temperature"),
     ({"reasoning_effort": "extreme"}, "reasoning_effort"),
     ({"response_format": {"type": "yaml"}}, "response_format"),
-    (
-        {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": 7}}}},
-        "response_format",
-    ),
+    ({"response_format": {"type": "json_schema"}}, "response_format"),
     ({"tools": [{"type": "custom", "custom": {"name": "a"}}]}, "tools"),
     ({"tool_choice": "required"}, "tool_choice"),
     ({"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "other"}}}, "tool_choice"),
     ({"model": None}, "model"),
     ({"messages": []}, "messages"),
-    ({"messages": [user(" ")]}, "messages"),
-    ({"messages": [user(None)]}, "messages"),
+    ({"messages": [user(7)]}, "messages"),
     ({"messages": [user("x" * 400_001)]}, "messages"),
     ({"messages": [user("Hi.")] * 10_001}, "messages"),
     ({"messages": [user([URL_IMAGE])]}, "messages"),
     ({"messages": [user([URL_IMAGE])], "tools": TOOLS}, "messages"),
-    ({"messages": [{"role": "system", "content": "Hi."}]}, "messages"),
-    ({"messages": [user("Hi."), {"role": "assistant", "content": "Hello"}]}, "messages"),
+    ({"messages": [{"role": "system", "content": [URL_IMAGE]}]}, "messages"),
+    ({"messages": [user([{"type": "file", "file": {"file_data": "notes.pdf"}}])]}, "messages"),
+    ({"messages": [user([{"type": "file", "file": {"file_id": "file-1"}}])]}, "messages"),
     ({"messages": [user("Hi."), {"role": "tool", "content": "4"}]}, "messages"),
 ]
 
@@ -260,19 +350,65 @@ def test_a_bad_body_gets_an_error_in_openais_shape(client, body, status):
 @streamed_or_not
 @pytest.mark.parametrize("tools", [[], TOOLS], ids=["graph", "tools"])
 @pytest.mark.parametrize(("theirs", "ours"), [(400, 400), (401, 502), (429, 429), (500, 502)])
-def test_a_providers_fault_has_its_status_and_cause(
-    client, provider, monkeypatch, stream, tools, theirs, ours
+def test_a_providers_fault_has_its_status_and_its_words_go_to_the_log(
+    monkeypatch, caplog, stream, tools, theirs, ours
 ):
     monkeypatch.setattr(routes, "KEEP_ALIVE_SECONDS", 60)
-    provider.script = Fail(theirs, f"Trouble with {KEY}")
-    with pytest.raises(openai.APIStatusError, match="Trouble with") as fault:
+    with (
+        served(Fail(theirs, f"Trouble with {KEY}")) as (_, client),
+        pytest.raises(openai.APIStatusError) as fault,
+    ):
         complete(client, stream=stream, tools=tools)
-    assert fault.value.status_code == ours and KEY not in fault.value.response.text
+    assert fault.value.status_code == ours and "Trouble" not in fault.value.response.text
+    assert "Trouble with" in caplog.text and KEY not in caplog.text
 
 
-def test_a_fault_in_the_middle_of_a_stream_is_raised_by_the_sdk(client, provider):
-    provider.script = Say("The sea is wide.", cut_after=3)
-    with pytest.raises(openai.APIError, match="provider failed"):
+@pytest.mark.parametrize("code", ["content_filter", "context_length_exceeded"])
+def test_a_code_that_clients_act_on_is_kept(client, provider, code):
+    provider.script = Fail(400, code=code)
+    with pytest.raises(openai.BadRequestError) as fault:
+        complete(client, model="org/big")
+    assert fault.value.code == code
+
+
+def test_claudes_overflow_has_openais_code():
+    with (
+        strict("anthropic", Fail(400, "prompt is too long: 9 tokens > 8 maximum")) as (_, model),
+        client_of(create_metathinker(model)) as client,
+        pytest.raises(openai.BadRequestError, match="maximum context length") as fault,
+    ):
+        complete(client, [SHOP, user(EGGS)])
+    assert fault.value.code == "context_length_exceeded"
+
+
+@streamed_or_not
+@pytest.mark.parametrize("model", ["metathinker", "small"])
+@pytest.mark.parametrize("finish", ["length", "content_filter"])
+def test_an_empty_reply_is_not_replaced_by_our_words(client, provider, stream, model, finish):
+    provider.script = Say("", finish=finish)
+    reply = client.chat.completions.create(model=model, messages=[user(EGGS)], stream=stream)
+    choices = [chunk.choices[0] for chunk in reply] if stream else reply.choices
+    messages = [choice.delta if stream else choice.message for choice in choices]
+    assert choices[-1].finish_reason == finish and not any(each.content or each.refusal for each in messages)
+
+
+@streamed_or_not
+def test_when_every_reply_is_refuted_an_app_gets_an_error_and_a_person_a_sentence(monkeypatch, stream):
+    monkeypatch.setattr(routes, "KEEP_ALIVE_SECONDS", 60)
+    with served(SKETCH, checkers=[lambda problem, answer: Verdict(False)]) as (_, client):
+        for request in ({"model": "org/big"}, {"messages": [SHOP, user(EGGS)]}):
+            with pytest.raises(openai.InternalServerError) as fault:
+                complete(client, stream=stream, **request)
+            assert fault.value.code == "reply_refuted"
+            assert fault.value.response.headers["x-should-retry"] == "false"
+        assert complete(client).reasoning["status"] == "refuted"
+
+
+def test_a_fault_in_the_middle_of_a_stream_is_raised_by_the_sdk():
+    with (
+        served(Say("The sea is wide.", cut_after=3)) as (_, client),
+        pytest.raises(openai.APIError, match="provider failed"),
+    ):
         complete(client, POEM, stream=True, model="small")
 
 
@@ -302,6 +438,15 @@ def test_a_client_that_leaves_stops_the_spending(client, provider, monkeypatch, 
     assert len(provider.requests) == 1
 
 
+def test_a_request_is_one_trace(provider):
+    provider.script = ["Answer: 14\nConfidence: 20", SKETCH]
+    service = Service(settings_of_graph(ladder(provider)), show_details=False)
+    with collect_runs() as collector:
+        asyncio.run(service.complete("metathinker", Request([HumanMessage(EGGS)]), str(uuid4())))
+    (root,) = collector.traced_runs
+    assert root.name == "metathinker" and len(root.child_runs) == len(provider.requests) == 2
+
+
 def test_the_key_is_the_sdks_key(monkeypatch):
     monkeypatch.setenv("METATHINKER_API_KEY", "sesame")
     with client_of(create_metathinker(scripted(reason=SKETCH)), "sesame") as client:
@@ -315,9 +460,9 @@ def test_the_key_is_the_sdks_key(monkeypatch):
 def test_the_budget_holds(provider):
     with client_of(ladder(provider, budget=Budget(max_tokens=1000))) as client:
         long = f"{EGGS} " * 100
-        assert complete(client, long).choices[0].finish_reason == "length"
-        with pytest.raises(openai.BadRequestError, match="max_tokens limit"):
-            complete(client, long, tools=TOOLS)
+        for tools in ([], TOOLS):
+            with pytest.raises(openai.BadRequestError, match="max_tokens limit"):
+                complete(client, long, tools=tools)
         assert not provider.requests
         complete(client, tools=TOOLS, max_tokens=5000)
         assert provider.requests[0].cap < 1000
@@ -339,6 +484,39 @@ def test_tool_calls_come_back_and_the_loop_goes_on_without_signatures(name, stre
         messages = [user(EGGS), choice.message.to_dict(), result, {"role": "system", "content": "Be brief."}]
         assert complete(client, messages, stream, tools=TOOLS).choices[0].message.content == "Done."
     assert len(server.requests) == 2 and "Answer:" not in server.requests[0].text
+
+
+@streamed_or_not
+def test_what_a_provider_wants_back_goes_to_the_client_and_back(client, provider, stream):
+    provider.script = [thinks_and_looks("x", "y"), "Done."]
+    message = complete(client, stream=stream, model="small", tools=TOOLS).choices[0].message
+    assert message.reasoning_content == "I must look." and message.tool_calls[0].extra_content == SIGNATURE
+    results = [{"role": "tool", "tool_call_id": call.id, "content": "Found."} for call in message.tool_calls]
+    complete(client, [user(EGGS), message.to_dict(), *results], stream, model="small", tools=TOOLS)
+    sent = provider.requests[1].body["messages"][1]
+    assert sent["reasoning_content"] == "I must look."
+    assert [call.get("extra_content") for call in sent["tool_calls"]] == [SIGNATURE, None]
+
+
+@streamed_or_not
+def test_broken_arguments_come_back_as_they_were(client, provider, stream):
+    call = {"index": 0, "id": "a", "type": "function", "function": {"name": "look", "arguments": "{name"}}
+    provider.script = SayWith("", fields={"tool_calls": [call]})
+    (made,) = complete(client, stream=stream, tools=TOOLS).choices[0].message.tool_calls
+    assert made.function.arguments == "{name"
+
+
+def test_claude_gets_each_cache_marker_and_openai_none(client, provider):
+    marker = {"cache_control": {"type": "ephemeral"}}
+    messages = [SHOP | marker, user([{"type": "text", "text": EGGS} | marker])]
+    request = {"messages": messages, "tools": [TOOLS[0] | marker], "extra_body": marker}
+    with strict("anthropic", "Done.") as (claude, model), client_of(create_metathinker(model)) as other:
+        complete(other, **request)
+    sent = claude.requests[0].body
+    marked = [sent, sent["system"][0], sent["tools"][0], sent["messages"][0]["content"][0]]
+    assert all(each.items() >= marker.items() for each in marked)
+    complete(client, **request)
+    assert "cache_control" not in json.dumps(provider.requests[0].body)
 
 
 def test_tools_and_their_settings_are_passed_on_unchanged(client, provider):

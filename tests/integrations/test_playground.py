@@ -79,7 +79,7 @@ def test_an_empty_question_shows_why(page, provider, question, cause):
 def test_a_providers_fault_shows_its_cause(page, provider, status, cause):
     provider.script = Fail(status, f"Trouble with {KEY}")
     output = ask(page, EGGS)
-    assert cause in output and str(status) in output and KEY not in output
+    assert cause in output and "Trouble" not in output
 
 
 def test_a_question_is_answered_with_a_users_row_as_its_history(page, provider):
@@ -97,4 +97,4 @@ def test_the_summary_shows_disagreement_a_limit_and_estimates(page, provider):
 def test_the_summary_shows_a_fault_after_an_answer(page, provider):
     provider.script = [SKETCH, Fail(500, "Out of order.")]
     output = ask(page, EGGS)
-    assert output.startswith(SKETCH) and "A fault stopped the run" in output and "Out of order." in output
+    assert output.startswith(SKETCH) and "A fault stopped the run" in output and "Out of order." not in output

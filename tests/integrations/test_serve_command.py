@@ -39,7 +39,7 @@ def url():
 
 
 def test_every_route_asks_for_the_key(url):
-    routes = ["invoke", "batch", "stream", "stream_events", "stream_log", "v1/chat/completions"]
+    routes = ["invoke", "batch", "stream", "stream_events", "stream_log", "v1/chat/completions", "v1/responses", "v1/feedback"]
     pages = [
         "",
         "playground/",
@@ -49,6 +49,8 @@ def test_every_route_asks_for_the_key(url):
         "config_schema",
         "openapi.json",
         "v1/models",
+        "health",
+        "metrics",
     ]
     with httpx.Client(base_url=url, timeout=60, follow_redirects=True) as client:
         assert {client.post(route, json={}).status_code for route in routes} == {401}
@@ -94,7 +96,7 @@ def test_it_serves_a_ladder_to_openai_clients_without_langserve(tmp_path):
                 model="metathinker", messages=[{"role": "user", "content": EGGS}]
             )
             with pytest.raises(openai.NotFoundError, match="has POST /v1/chat/completions"):
-                client.responses.create(model="metathinker", input=EGGS)
+                client.embeddings.create(model="metathinker", input=EGGS)
             assert httpx.get(url, follow_redirects=True).json()["object"] == "list"
             assert httpx.get(f"{url}/playground/").status_code == 404
     assert reply.choices[0].message.content == SKETCH and reply.reasoning["usage"]["cost"] > 0

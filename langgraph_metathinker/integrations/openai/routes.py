@@ -1,77 +1,106 @@
-"""The HTTP side of the OpenAI routes: the key, errors in OpenAI's shape, and event streams."""
+"""The OpenAI routes: a body becomes a `Request`, the loop answers it, and the reply goes on the wire."""
 
+import json
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
 from contextlib import aclosing
 from typing import Any
+from uuid import uuid4
 
-from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.routing import APIRoute
 from langgraph.graph.state import CompiledStateGraph
-from openai.types import ErrorObject, Model
-from pydantic import BaseModel
-from pydantic_core import to_json
+from openai.types import Model
 from starlette.types import Receive, Scope, Send
 
-from langgraph_metathinker.integrations.openai.reply import Completion, ReplyWriter
-from langgraph_metathinker.integrations.openai.request import ChatRequest
-from langgraph_metathinker.integrations.openai.runner import MODEL, Runner
-from langgraph_metathinker.integrations.server.faults import Fault, explain_fault, log_fault
-from langgraph_metathinker.integrations.server.guard import (
+from langgraph_metathinker.chat_format import Json
+from langgraph_metathinker.graph.machine import settings_of_graph
+from langgraph_metathinker.integrations.openai.chat_api import ChatExchange
+from langgraph_metathinker.integrations.openai.completion import Completion, Deltas
+from langgraph_metathinker.integrations.openai.responses_api import ResponsesExchange
+from langgraph_metathinker.integrations.openai.service import OUR_MODEL, Service
+from langgraph_metathinker.integrations.server.access import (
+    flushing_the_log,
     in_own_task,
     read_json,
     read_key,
     require_key,
     unless_client_leaves,
 )
+from langgraph_metathinker.integrations.server.errors import Fault, explain_fault, log_fault
 
 KEEP_ALIVE_SECONDS = 3.0
 
+Exchange = ChatExchange | ResponsesExchange
 
-def add_openai_routes(app: FastAPI, graph: CompiledStateGraph[Any, Any, Any, Any], *, path: str = "") -> None:
-    """Add /v1/chat/completions and /v1/models, so that any OpenAI client can use a graph.
 
-    The model "metathinker" is the graph, and a candidate's name is that candidate alone. If
-    METATHINKER_API_KEY is set, the routes ask for that key.
+def add_openai_routes(
+    app: FastAPI, graph: CompiledStateGraph[Any, Any, Any, Any], *, path: str = "", show_details: bool = False
+) -> None:
+    """Add /v1/chat/completions, /v1/responses, /v1/models and /v1/feedback, for any OpenAI client.
+
+    If METATHINKER_API_KEY is set, the routes ask for that key.
 
     Args:
         app: The app that gets the routes. Its other routes are left as they are.
         graph: A graph from `create_metathinker`.
         path: A prefix for the routes. With "/think", a client's base URL ends in "/think/v1".
+        show_details: Also send clients rejected replies, hidden thinking and providers' error texts.
 
     Example:
         app = FastAPI()
-        add_openai_routes(app, create_metathinker(["openai:gpt-5.4-nano", "openai:gpt-5.4-mini@low"]))
+        add_openai_routes(app, create_metathinker(config_file="tuned/metathinker.toml"))
     """
-    runner, created = Runner(graph), int(time.time())
-    models = {name: Model(id=name, created=created, object="model", owned_by=MODEL) for name in runner.models}
-    router = APIRouter(prefix=f"{path.rstrip('/')}/v1", route_class=_guarded_route(read_key()))
+    service, created = Service(settings_of_graph(graph), show_details), int(time.time())
+    guarded = _guarded_route(read_key(), show_details)
+    router = APIRouter(prefix=f"{path.rstrip('/')}/v1", route_class=guarded, lifespan=flushing_the_log)
 
-    def find(name: str) -> Model:
-        if name not in models:
-            message = f"The model {name!r:.80} does not exist. This server has: {', '.join(models)}."
-            raise Fault(404, "model_not_found", message, "model")
-        return models[name]
+    def describe(name: str) -> Json:
+        return Model(id=name, created=created, object="model", owned_by=OUR_MODEL).to_dict()
+
+    async def answer(request: Request, api: type[Exchange]) -> Response:
+        id = str(uuid4())
+        exchange = api(await _read_object(request), id)
+        return await unless_client_leaves(request, _respond(service, exchange, id))
 
     @router.get("/models")
     async def list_models() -> Response:
-        return JSONResponse({"object": "list", "data": [model.to_dict() for model in models.values()]})
+        return JSONResponse({"object": "list", "data": [describe(name) for name in service.models]})
 
     @router.get("/models/{name:path}")
     async def retrieve_model(name: str) -> Response:
-        return JSONResponse(find(name).to_dict())
+        service.candidate_for(name)
+        return JSONResponse(describe(name))
 
     @router.post("/chat/completions")
     async def create_chat_completion(request: Request) -> Response:
-        chat = ChatRequest.read(await read_json(request))
-        find(chat.model)
-        return await unless_client_leaves(request, _respond(runner, chat))
+        return await answer(request, ChatExchange)
+
+    @router.post("/responses")
+    async def create_response(request: Request) -> Response:
+        return await answer(request, ResponsesExchange)
+
+    @router.post("/feedback")
+    async def give_feedback(request: Request) -> Response:
+        given = await _read_object(request)
+        id = (
+            str(given.get("id"))
+            .removeprefix(ChatExchange.ID_PREFIX)
+            .removeprefix(ResponsesExchange.ID_PREFIX)
+        )
+        if not service.settings.monitor:
+            raise Fault(400, "no_log", "Feedback needs a request log: start the server with --log, or log=.")
+        try:
+            service.settings.monitor.feedback(id, given.get("score"))
+        except ValueError as error:
+            raise Fault(400, "invalid_value", str(error)) from None
+        return JSONResponse({"id": id, "score": given["score"]})
 
     app.include_router(router)
 
 
-def _guarded_route(key: str | None) -> type[APIRoute]:
+def _guarded_route(key: str | None, show_details: bool) -> type[APIRoute]:
     """A route class, since exception handlers would also apply to the rest of the user's app."""
 
     class GuardedRoute(APIRoute):
@@ -83,70 +112,70 @@ def _guarded_route(key: str | None) -> type[APIRoute]:
                     require_key(request, key)
                     return await handle(request)
                 except Exception as error:
-                    return error_response(error)
+                    log_fault(error)
+                    return error_response(explain_fault(error, show_details))
 
             return guard
 
     return GuardedRoute
 
 
-def error_response(error: Exception) -> Response:
-    fault = _as_fault(error)
-    return Response(_error_body(fault), fault.status, fault.headers, "application/json")
+def error_response(fault: Fault) -> Response:
+    return Response(_json({"error": fault.as_json()}), fault.status, fault.headers, "application/json")
 
 
-def _as_fault(error: Exception) -> Fault:
-    if isinstance(error, Fault):
-        return error
-    if isinstance(error, HTTPException):
-        status = 400 if error.status_code == 422 else error.status_code
-        code = "invalid_api_key" if status == 401 else "invalid_request"
-        return Fault(status, code, str(error.detail), headers=error.headers)
-    log_fault(error)
-    return explain_fault(error)
+async def _read_object(request: Request) -> Json:
+    if not isinstance(given := await read_json(request), dict):
+        raise Fault(400, "invalid_request", "The request body must be a JSON object.")
+    return given
 
 
-def _error_body(fault: Fault) -> bytes:
-    kind = "rate_limit_error" if fault.status == 429 else "invalid_request_error"
-    error = ErrorObject(
-        message=fault.message,
-        type="server_error" if fault.status >= 500 else kind,
-        param=fault.param,
-        code=fault.code,
-    )
-    return to_json({"error": error.to_dict()})
-
-
-async def _respond(runner: Runner, chat: ChatRequest) -> Response:
-    if not chat.stream:
-        (completion,) = [event async for event in runner.run(chat) if isinstance(event, Completion)]
-        return Response(_json(ReplyWriter(chat.model).whole(completion)), media_type="application/json")
-    events = _events(runner, chat)
+async def _respond(service: Service, exchange: Exchange, id: str) -> Response:
+    if not exchange.body.stream:
+        completion = await service.complete(exchange.body.model, exchange.request, id)
+        return Response(_json(exchange.whole(completion)), media_type="application/json")
+    events = _events(service, exchange, id)
     # The status waits for the first token or keep-alive, so that an early fault gets its own.
     return _EventStream(await anext(events), events)
 
 
-async def _events(runner: Runner, chat: ChatRequest) -> AsyncGenerator[bytes, None]:
-    writer, begun = ReplyWriter(chat.model), False
+async def _events(service: Service, exchange: Exchange, id: str) -> AsyncGenerator[bytes, None]:
+    async def work(emit: Callable[[Any], None]) -> None:
+        emit(await service.complete(exchange.body.model, exchange.request, id, on_chunk=emit))
+
+    def framed(deltas: Iterable[Json]) -> bytes:
+        return _frames(event for delta in deltas for event in exchange.delta(delta))
+
+    deltas, opening = Deltas(service.shows_thinking(exchange.request)), _frames(exchange.opening())
     try:
-        async with aclosing(in_own_task(runner.run(chat), KEEP_ALIVE_SECONDS)) as events:
-            async for event in events:
-                chunks = [] if begun else [writer.opening()]
-                if isinstance(event, Completion):
-                    chunks += writer.closing(event, chat.stream_options.get("include_usage", False))
-                elif event is not None:
-                    chunks += writer.tokens(event)
-                begun = True
-                yield b"".join(b"data: %s\n\n" % _json(chunk) for chunk in chunks) or b": keep-alive\n\n"
+        async with aclosing(in_own_task(work, KEEP_ALIVE_SECONDS)) as steps:
+            async for step in steps:
+                if isinstance(step, Completion):
+                    frames = framed(deltas.rest(step.message)) + _frames(exchange.closing(step))
+                else:
+                    frames = b": keep-alive\n\n" if step is None else framed(deltas.of(step))
+                if frames:
+                    yield opening + frames
+                    opening = b""
     except Exception as error:
-        if not begun:
+        if opening:
             raise
-        yield b"data: %s\n\n" % _error_body(_as_fault(error))
-    yield b"data: [DONE]\n\n"
+        log_fault(error)
+        yield _frames([exchange.failure(explain_fault(error, service.show_details))])
+    yield exchange.END_OF_STREAM
 
 
-def _json(reply: BaseModel) -> bytes:
-    return reply.model_dump_json(exclude_unset=True).encode()
+def _frames(events: Iterable[Json]) -> bytes:
+    """Server-sent events. Those of the Responses API are named after their type."""
+    return b"".join(
+        (b"event: %s\n" % event["type"].encode() if "type" in event else b"") + b"data: %s\n\n" % _json(event)
+        for event in events
+    )
+
+
+def _json(value: Json) -> bytes:
+    """In ASCII, since a chunk may end in half of an emoji, which UTF-8 cannot encode."""
+    return json.dumps(value, separators=(",", ":")).encode()
 
 
 class _EventStream(StreamingResponse):

@@ -3,14 +3,16 @@
 import asyncio
 import os
 from base64 import b64decode
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from secrets import compare_digest
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
+
+from langgraph_metathinker.monitoring.request_log import flush
 
 KEY_VARIABLE = "METATHINKER_API_KEY"
 MAX_BODY_BYTES = 10_000_000
@@ -97,26 +99,22 @@ async def unless_client_leaves(request: Request, work: Coroutine[Any, Any, Respo
 
 
 async def in_own_task(
-    stream: AsyncIterator[Any], idle_seconds: float | None = None
+    work: Callable[[Callable[[Any], None]], Coroutine[Any, Any, None]], idle_seconds: float | None = None
 ) -> AsyncGenerator[Any, None]:
-    """Read a stream in a separate task, so that closing this generator really stops the run.
+    """Run `work(emit)` in a separate task and yield what it emits. Closing this generator stops the work.
 
     When a client leaves, Starlette cancels every await in the response's task, including those in LangGraph's
     clean-up, and the model calls carry on. A separate task is cancelled once, so its clean-up can finish.
-    With `idle_seconds`, it yields None whenever the stream has been silent for that long.
+    With `idle_seconds`, it yields None whenever nothing has been emitted for that long.
     """
     queue: asyncio.Queue[Any] = asyncio.Queue()
-
-    async def pump() -> None:
-        async for event in stream:
-            queue.put_nowait(event)
 
     async def next_event() -> Any:
         with suppress(TimeoutError):
             async with asyncio.timeout(idle_seconds):
                 return await queue.get()
 
-    task = asyncio.create_task(pump())
+    task = asyncio.create_task(work(queue.put_nowait))
     task.add_done_callback(queue.put_nowait)
     try:
         while (event := await next_event()) is not task:
@@ -124,3 +122,10 @@ async def in_own_task(
         task.result()
     finally:
         task.cancel()
+
+
+@asynccontextmanager
+async def flushing_the_log(app: object) -> AsyncIterator[None]:
+    """The routes' lifespan. uvicorn ends by raising its signal again, so no exit handler would run."""
+    yield
+    await asyncio.to_thread(flush)
