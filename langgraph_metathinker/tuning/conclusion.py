@@ -48,6 +48,8 @@ class Conclusion:
     @property
     def headline(self) -> str:
         deployed, trials = self._with("deploy"), self._with("trial")
+        if not self.features:
+            return "No feature has a verdict yet."
         if self.unfinished or any(each.is_partial for each in self.features):
             return "This run is not finished, so take its figures as a first look. Run it again to go on."
         if deployed:
@@ -127,7 +129,7 @@ class Conclusion:
             "conclusion": self.lines,
             "code": self.code,
             "warnings": self.all_warnings,
-            "enough_rows": all(map(_has_enough_rows, self.features)),
+            "enough_rows": bool(self.features) and all(map(_has_enough_rows, self.features)),
             "agreement_with": self.baseline if any(each.is_agreement for each in self.features) else None,
             "self_agreement": fmean(second_scores) if second_scores else None,
         }
@@ -162,6 +164,8 @@ class Conclusion:
         total = len(self.features)
         if total == 1:
             return "the tuned policy"
+        if len(features) == total:
+            return "every feature's policy"
         if len(features) == 1:
             return f"the policy for {features[0].name}"
         return f"the policies for {len(features)} of {total} features"
@@ -235,7 +239,7 @@ class Conclusion:
         if feature.verdict != "keep":
             return ""
         if feature.loss > feature.max_loss:
-            return f"On {self.noun}s that it was not chosen on, the best policy loses more than the target."
+            return f"On {self.noun}s left out of its fit, the best policy loses more than the target."
         return "The best policy saves nothing."
 
     def _cost_line(self, feature: Assessment) -> str:
@@ -245,13 +249,9 @@ class Conclusion:
 
     def _loss_line(self, feature: Assessment) -> str:
         gain = " (a gain)" if feature.loss <= -0.05 else ""
-        line = (
-            f"{points(feature.loss)} points{gain}, and at most {points(feature.loss_bound)} with "
-            f"{CONFIDENCE:.0%} confidence. The target is {feature.max_loss:g}."
-        )
-        return (
-            f"{line} The bound allows for its being picked from several." if feature.contenders > 1 else line
-        )
+        picked = ", which allows for picking from several" if feature.contenders > 1 else ""
+        bound = f"at most {points(feature.loss_bound)} with {CONFIDENCE:.0%} confidence{picked}"
+        return f"{points(feature.loss)} points{gain}, and {bound}. The target is {feature.max_loss:g}."
 
     def _quality_line(self, feature: Assessment) -> str:
         loss, rows = feature.policy.loss, count(feature.n, self.noun)
@@ -260,6 +260,8 @@ class Conclusion:
                 f"It scores {feature.policy.accuracy:.1%}, and the baseline {feature.baseline.accuracy:.1%}. "
                 f"Of {rows} it loses {amount(loss.losses)} and wins {amount(loss.wins)}."
             )
+        if not (loss.losses or loss.wins):
+            return f"It agrees with the baseline on every one of {rows}."
         line = f"It falls short of the baseline's reply on {amount(loss.losses)} of {rows}"
         line += f", and beats it on {amount(loss.wins)}." if loss.wins else "."
         if loss.excused >= 0.05:
@@ -271,19 +273,14 @@ class Conclusion:
     def _mix_line(self, feature: Assessment) -> str:
         shares, loss = feature.mix
         if feature.fit.fixed in shares and len(shares) == 1:
-            return "No other fixed choice or random mix of two does better at that cost."
+            return "At that cost, no other candidate or random mix of two does better."
         mix = " and ".join(f"{share:.0%} {arm}" if len(shares) > 1 else arm for arm, share in shares.items())
-        return f"The best fixed choice at that cost, {mix}, loses {points(loss)} points."
+        return f"At that cost the best fixed choice, {mix}, loses {points(loss)} points."
 
     def _latency_line(self, feature: Assessment) -> str:
-        ours, theirs = feature.policy, feature.baseline
-        parts = []
-        if ours.median_seconds is not None and ours.slow_seconds is not None:
-            parts.append(f"Median {seconds(ours.median_seconds)}, slowest 5% {seconds(ours.slow_seconds)}.")
-            if theirs.median_seconds is not None and theirs.slow_seconds is not None:
-                parts.append(
-                    f"The baseline: {seconds(theirs.median_seconds)} and {seconds(theirs.slow_seconds)}."
-                )
+        ours, theirs = (list(map(seconds, each.seconds)) for each in (feature.policy, feature.baseline))
+        against = ", against {} and {}".format(*theirs) if theirs else ""
+        parts = [f"Median {ours[0]} and 95th percentile {ours[1]}{against}."] if ours else []
         if feature.fit.delays_streaming:
             parts.append("Streaming is delayed: a reply that may be replaced is held back until it is whole.")
         return " ".join(parts)
@@ -330,8 +327,8 @@ class Conclusion:
             "rows_needed": feature.rows_needed,
             "self_agreement": feature.self_agreement,
             "mix": None if is_kept else {"shares": shares, "loss": mix_loss},
-            "median_seconds": shown.median_seconds,
-            "slow_seconds": shown.slow_seconds,
+            "median_seconds": shown.seconds[0] if shown.seconds else None,
+            "slow_seconds": shown.seconds[1] if shown.seconds else None,
             "delays_streaming": not is_kept and feature.fit.delays_streaming,
             "dropped": [{"candidate": arm, **drop._asdict()} for arm, drop in feature.dropped.items()],
         }

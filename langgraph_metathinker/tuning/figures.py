@@ -63,4 +63,4 @@ def saving(share: float) -> str:
 
 
 def seconds(number: float) -> str:
-    return f"{number:.{2 if number < 1 else 1 if number < 100 else 0}f} s"
+    return f"{number:.{2 if number < 1 else 1 if number < 100 else 0}f}s"

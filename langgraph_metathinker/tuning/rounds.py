@@ -99,6 +99,7 @@ class Rounds:
         self._asked = dict.fromkeys([*arms, baseline], 0)
         self._target = (max_loss or 0) / 100 + 1e-9
         self._cascades, self._exhaustive = cascades, exhaustive or max_loss is None
+        self._picks_the_cheapest = max_loss is not None
         self._standings: dict[str, tuple[int, _Standing]] = {}
 
     @property
@@ -173,12 +174,12 @@ class Rounds:
         """The cheapest that looks good enough is picked, so the nth in line gets 1/(n(n+1)) of the chance of
         error. That adds up to the whole however many wait behind it. With few arms, equal shares are larger.
         """
-        rivals = [
-            each
-            for each in others
-            if each.least_loss <= self._target and not each.scores.items() <= leader.scores.items()
-        ]
+        if not self._picks_the_cheapest:
+            return max(len(others), 1)
+        rivals = [each for each in others if each is not leader and each.least_loss <= self._target]
         place = 1 + sum(each.cost < leader.cost for each in rivals)
+        if place == 1 and not leader.loss.losses:  # the first in line never missed, so nothing was picked
+            return 1
         return min(1 + len(rivals), place * (place + 1))
 
     def _dearer(self, arm: _Standing, leader: _Standing) -> str:

@@ -25,14 +25,13 @@ Doubt = Literal["partial", "unreliable baseline", "tool loop", "few rows"]
 
 
 class Measured(NamedTuple):
-    """An arm or a policy. The cost is a mean, and the times are None if none was recorded."""
+    """An arm or a policy. The cost is a mean."""
 
     n: int
     accuracy: float
     cost: float
-    median_seconds: float | None
-    slow_seconds: float | None
-    """One request in twenty takes longer."""
+    seconds: list[float]
+    """The median and the 95th percentile. Empty if no time was recorded."""
     loss: Loss
 
 
@@ -92,10 +91,19 @@ class Assessment:
         """The best policy that was found is the baseline itself."""
         return self.fit.fixed == self.fit.baseline
 
+    @property
+    def held_out(self) -> list["Played"]:
+        """The rows behind the loss. A router's were left out of its fit.
+
+        One arm has nothing fitted but its being picked, which the bound allows for. Folds would mix in the
+        rows of other arms, and make the verdict turn on the split.
+        """
+        return self.fit.alone[self.fit.fixed] if self.fit.fixed else self.fit.held_out
+
     @cached_property
     def policy(self) -> Measured:
         # The folds may choose other arms than the final fit, so only the loss is taken from them.
-        return self._measure(self.fit.held_out, self.fit.final)
+        return self._measure(self.held_out, self.fit.final)
 
     @cached_property
     def arms(self) -> dict[str, Measured]:
@@ -106,7 +114,7 @@ class Assessment:
     @cached_property
     def baseline(self) -> Measured:
         """The baseline, on the policy's rows."""
-        rows = {id(each.row) for each in self.fit.held_out}
+        rows = {id(each.row) for each in self.held_out}
         played = [each for each in self.fit.alone[self.fit.baseline] if id(each.row) in rows]
         return self._measure(played, played)
 
@@ -169,7 +177,7 @@ class Assessment:
     @cached_property
     def is_agreement(self) -> bool:
         """Some rows had no gold answer, so accuracy is agreement with the baseline."""
-        return any(each.row.reference for each in self.fit.held_out)
+        return any(each.row.reference for each in self.held_out)
 
     @property
     def rivals(self) -> dict[str, Measured]:
@@ -206,7 +214,7 @@ class Assessment:
             ceiling if each.row.reference == self.fit.baseline else one.baseline
             for each, one in zip(scored, pairs, strict=True)
         ]
-        seconds = [each.seconds for each in paid if each.seconds]
-        median, slow = map(float, np.quantile(seconds, [0.5, 0.95])) if seconds else (None, None)
+        times = [each.seconds for each in paid if each.seconds]
+        seconds = np.quantile(times, [0.5, 0.95]).tolist() if times else []
         accuracy = min(max(fmean(own) - loss.value, 0), 1)
-        return Measured(loss.n, accuracy, fmean(each.cost for each in paid), median, slow, loss)
+        return Measured(loss.n, accuracy, fmean(each.cost for each in paid), seconds, loss)

@@ -7,53 +7,14 @@ import pytest
 from pytest import approx
 
 from langgraph_metathinker.tuning.loss import Loss, Pair
+from tests.tuning.simulated import KINDS_OF_ROWS, no_gold
 
 RUNS = 150
 # Ninety percent, less two standard errors of so many runs.
 COVERED = 0.85
 
 
-def gold(rng, n, lost, won):
-    draws = (rng.random() for _ in range(n))
-    return [Pair(str(i), draw >= lost, not lost <= draw < lost + won) for i, draw in enumerate(draws)]
-
-
-def conversations(rng, n, lost):
-    """A conversation goes wrong as a whole, and they differ in length."""
-    return [
-        Pair(str(i), is_right, 1)
-        for i, is_right in enumerate(rng.random() >= lost for _ in range(n))
-        for _ in range(rng.choice([2, 10]))
-    ]
-
-
-def fractions(rng, n, lost):
-    return [Pair(str(i), rng.choice([0.25, 0.5, 0.75]) - lost, 0.5) for i in range(n)]
-
-
-def no_gold(rng, n, worse_by=0.0):
-    """Two models that are each right on 85% of the rows, graded against a reply of the baseline."""
-    pairs = []
-    for i in range(n):
-        first, second = (rng.random() < 0.85 for _ in range(2))
-        ours = rng.random() < 0.85 - worse_by / 0.7  # 70% of a loss in accuracy shows as one in agreement
-        pairs.append(Pair(str(i), ours == first, 1, True, second == first if i % 3 == 0 else None))
-    return pairs
-
-
-@pytest.mark.parametrize(
-    ("sample", "truth"),
-    [
-        (lambda rng: gold(rng, 200, 0.08, 0.05), 0.03),
-        (lambda rng: gold(rng, 200, 0.0095, 0), 0.0095),
-        (lambda rng: gold(rng, 20, 0.2, 0.1), 0.1),
-        (lambda rng: conversations(rng, 40, 0.1), 0.1),
-        (lambda rng: fractions(rng, 100, 0.05), 0.05),
-        (lambda rng: no_gold(rng, 200), 0),
-        (lambda rng: no_gold(rng, 200, 0.1), 0.1),
-    ],
-    ids=["gold", "often no row differs", "few rows", "conversations", "fractions", "equal", "unequal"],
-)
+@pytest.mark.parametrize(("sample", "truth"), KINDS_OF_ROWS.values(), ids=KINDS_OF_ROWS)
 def test_the_bound_covers_the_true_loss_and_the_estimate_is_unbiased(sample, truth):
     rng = random.Random(0)
     losses = [Loss(sample(rng)) for _ in range(RUNS)]

@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 from matplotlib.text import Text
 
+from langgraph_metathinker.tuning.conclusion import Conclusion
 from langgraph_metathinker.tuning.report.plots import MOST_POINTS, Point, cost_plot
+from langgraph_metathinker.tuning.report.tuning_page import write_tuning_page
+from tests.tuning.simulated import BIG, always, assessed, misses, rows_of
 from tests.tuning.support import STORED, command, write_rows
 
 RUN = STORED / "run-v1.jsonl"
@@ -300,3 +303,63 @@ def test_the_page_fits_a_phone_in_either_colour_scheme(browser, scheme):
     paper, text = (int(re.search(r"\d+", colour)[0]) for colour in (paper, text))
     assert (text - paper if scheme == "dark" else paper - text) > 180
     assert ("invert" in plot) == (scheme == "dark")
+
+
+def tuned(*features, **more):
+    conclusion = Conclusion(features, BIG, Path("metathinker.toml"), **more)
+    write_tuning_page(Path("tuned.html"), conclusion)
+    return conclusion, Path("tuned.html").read_text(encoding="utf-8")
+
+
+ARMS = {
+    "x:poor": (misses(2), 0.0001),
+    LONG: (misses(20), 0.001),
+    "x:mid": (always, 0.004),
+    BIG: (always, 0.01),
+}
+
+
+def test_the_page_of_tune_says_all_that_the_terminal_does():
+    features = assessed(rows_of(100, ARMS), 6), assessed(rows_of(100, ARMS), 0, name="<b>extract")
+    conclusion, page = tuned(*features, warnings=["The judge gave <no> verdicts."])
+    text = text_of(page.replace("<code>", "").replace("</code>", ""))
+    for line in conclusion.lines:
+        line = re.sub(r"^Warning: |: (?=trial$)|\s+", " ", line.replace("`", ""))
+        assert line.strip() in text
+    assert "<b>extract" not in page
+    assert "x:poor Dropped after 12 requests. It loses 50 points" in text
+    assert f"x:mid Dropped after 18 requests. It costs 4.0 times as much as {LONG}" in text
+
+
+def test_the_page_of_an_unfinished_run_never_says_deploy():
+    _, page = tuned(assessed(rows_of(100, ARMS), 20, is_partial=True), unfinished=True)
+    assert "not finished" in headline(page)
+    assert "deploy" not in text_of(page).lower()
+
+
+def test_a_task_opens_to_each_models_transcript_and_traceback():
+    call = {"id": "1", "type": "function", "function": {"name": "run", "arguments": '{"cmd": "<ls>"}'}}
+    steps = [
+        {"role": "user", "content": "Fix it."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "a.py"},
+    ]
+    rows = rows_of(3, ARMS, transcript=steps, error="Traceback: KeyError: <path>")
+    _, page = tuned(assessed(rows), is_agent=True)
+    whole = 'user: Fix it. assistant: run({"cmd": "<ls>"}) tool: a.py Traceback: KeyError: <path>'
+    assert text_of(page).count(whole) == 3 * len(ARMS)
+
+
+def test_a_reader_lists_the_requests_that_go_to_a_model_on_a_phone(browser):
+    tuned(assessed(rows_of(60, ARMS), 6), assessed(rows_of(30, ARMS), 0, name="extract"))
+    page = browser.new_page(offline=True, viewport={"width": 340, "height": 700})
+    page.set_default_timeout(120_000)
+    page.goto(Path("tuned.html").resolve().as_uri())
+    page.get_by_role("link", name="30 requests").click()
+    assert page.inner_text("#count") == "30 shown"
+    assert "goes to x:mid" in page.locator(".question:not([hidden]) > summary").first.text_content()
+    page.get_by_role("link", name="The requests that it lost").click()
+    shown = page.locator(".question:not([hidden]) > summary")
+    assert [each.split()[1] for each in shown.all_text_contents()] == ["no1?", "no21?", "no41?"]
+    shown.first.click()
+    assert page.evaluate("document.documentElement.scrollWidth") == 340

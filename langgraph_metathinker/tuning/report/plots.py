@@ -120,6 +120,7 @@ def cost_plot(
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda cost, _: _tick(cost, dollars))
     low, high = axes.get_ylim()
+    axes.set_ylim(top=min(high, 100 + 0.12 * (100 - low)))
     axes.set_yticks([tick for tick in axes.get_yticks() if max(low, 0) <= tick <= min(high, 100)])
     # Matplotlib's own wrapping would read the text between two $ as mathematics.
     axes.set_title(_fill(title, 70 if wide else 42), loc="left", fontsize=12)

@@ -53,7 +53,7 @@ def write_tuning_page(path: Path, conclusion: Conclusion) -> None:
 
 def _requests(feature: Assessment) -> Iterator[_Request]:
     fit = feature.fit
-    held_out = {id(each.row): each for each in fit.held_out}
+    held_out = {id(each.row): each for each in feature.held_out}
     final = {id(each.row): each.winner for each in fit.final}
     for row in (each.row for each in fit.alone[fit.baseline]):
         goes_to = fit.baseline if feature.verdict == "keep" else final.get(id(row))
