@@ -58,7 +58,7 @@ def main() -> None:
 
         replies.write_text("".join(lines[:PLAYED]), encoding="utf-8")
         rows = read_collected(replies)
-        for name, selector in (("no router", "auto"), ("router", router)):
+        for name, selector in (("no router", None), ("router", router)):
             replay(rows[:1], PolicySpec(name, selector))  # loads the encoder
             started = time.process_time()
             results = replay(rows, PolicySpec(name, selector, "low"))

@@ -9,29 +9,29 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_row, read_styles
+from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_row
 from langgraph_metathinker.budget import priced_tokens
-from langgraph_metathinker.selection.routers.encoder import DEFAULT_ENCODER, load_encoder
-from langgraph_metathinker.selection.routers.router import RouterFile, write_router
+from langgraph_metathinker.selection.routers.cascade import RouterFile
+from langgraph_metathinker.selection.routers.router import write_router
 from langgraph_metathinker.tuning.collected import Collected, read_collected
-from langgraph_metathinker.tuning.fitting.cases import make_cases
-from langgraph_metathinker.tuning.fitting.fit import Target, fit
-from langgraph_metathinker.tuning.fitting.prediction import best_mix
-from langgraph_metathinker.tuning.fitting.style_router import fit_style_router
+from langgraph_metathinker.tuning.fitting.fitter import Target, fit
 from langgraph_metathinker.tuning.policies import PolicySpec
 from langgraph_metathinker.tuning.replay import replay
 from langgraph_metathinker.tuning.report.plots import Point, cost_plot, save
-from langgraph_metathinker.tuning.statistics import expected_calibration_error
+from langgraph_metathinker.tuning.statistics import best_mix, expected_calibration_error
 
 PLOT = Path(__file__).with_name("six-models.png")
 BEST = "gpt-4.1"
 TWO = ("gpt-4.1-mini", BEST)
 FOUR = ("gemini-2.0-flash", "deepseek-chat", *TWO)
 SIX = ("gpt-4.1-nano", *FOUR, "claude-3.7-sonnet")
+PRO = "gemini-3.1-pro-preview"
+FIVE = ("gpt-5-mini", "gemini-3-flash-preview", "claude-opus-4.6-thinking", "gpt-5.2-high", PRO)
 LEVELS = ("o3-mini-low", "o3-mini-medium", "o3-mini-high")
 COLUMNS = ("Policy", "Accuracy %", "Cost", "Against the reference", "Against the mix", "Calibration error")
 
@@ -60,7 +60,7 @@ def played(rows: Sequence[Collected], router: RouterFile | None = None, effort: 
     with TemporaryDirectory() as folder:
         if router:
             write_router(router, path := Path(folder) / "router.json")
-        results = replay(rows, PolicySpec("policy", path if router else "auto", effort))
+        results = replay(rows, PolicySpec("policy", path if router else None, effort))
     rated = [each for each in results if each["reasoning"]["confidence"] is not None]
     said, right = [each["reasoning"]["confidence"] for each in rated], [each["correct"] for each in rated]
     return Outcome(
@@ -72,12 +72,8 @@ def played(rows: Sequence[Collected], router: RouterFile | None = None, effort: 
 
 def mixed(singles: dict[str, Outcome], cost: float) -> list[float]:
     """The expected scores of the random mix that does best on these rows at this cost."""
-    figures = [
-        {"policy": key, "accuracy": fmean(each.scores), "cost": each.cost} for key, each in singles.items()
-    ]
-    parts = [
-        [share * score for score in singles[key].scores] for key, share in best_mix(figures, cost).items()
-    ]
+    shares = best_mix({key: (each.cost, fmean(each.scores)) for key, each in singles.items()}, cost)
+    parts = [[share * score for score in singles[key].scores] for key, share in shares.items()]
     return [sum(scores) for scores in zip(*parts, strict=True)]
 
 
@@ -96,7 +92,7 @@ def compare(
         outcome = routers[f"Router for {share:g}"] = played(test, fitted.router)
         _print(f"Router for {share:g}", outcome, singles[reference], mix)
         print(
-            f"  {outcome.cost / (share * alone(train, reference).cost):.2f} of --max-cost. {fitted.summary}"
+            f"  {outcome.cost / (share * alone(train, reference).cost):.2f} of --max-cost. {fitted.words}"
         )
     return singles | routers
 
@@ -114,12 +110,25 @@ def models(folder: Path) -> None:
     compare(folder / "models-mmlupro.jsonl", TWO, BEST, (0.6,))
 
 
+def simpleqa(folder: Path) -> None:
+    train, test = halves(folder / "models-simpleqa.jsonl", FIVE)
+    singles, fitted = {key: alone(test, key) for key in FIVE}, fit(train, Target(max_loss=1), baseline=PRO)
+    print_heading(f"SimpleQA, n = {len(test):,}, against {PRO}", *COLUMNS)
+    for key, outcome in singles.items():
+        _print(key, outcome, singles[PRO])
+    _print("Router for a loss of 1", played(test, fitted.router), singles[PRO], singles)
+    print(f"  {fitted.words}")
+
+
 def unfitted(folder: Path) -> None:
-    print_heading(f"Ladders with no router, at medium effort, against {BEST}", *COLUMNS)
-    for keys in (TWO, FOUR):
-        _, test = halves(folder / "models-mmlupro.jsonl", keys)
-        singles = {key: alone(test, key) for key in keys}
-        _print(" → ".join(keys), played(test), singles[BEST], singles)
+    """Every pair of the six models with the cheaper first, and each Qwen3 with thinking off and then on."""
+    print_heading("Ladders with no router, at medium effort, against the last candidate alone", *COLUMNS)
+    thinkers = [(f"qwen3-{size}-off", f"qwen3-{size}-think") for size in ("4b", "14b", "30b-a3b")]
+    for name, ladders in {"models": [*combinations(SIX, 2), FOUR], "thinking": thinkers}.items():
+        for keys in ladders:
+            _, test = halves(folder / f"{name}-mmlupro.jsonl", keys)
+            singles = {key: alone(test, key) for key in keys}
+            _print(" → ".join(keys), played(test), singles[keys[-1]], singles)
 
 
 def thinking(folder: Path) -> None:
@@ -130,21 +139,6 @@ def thinking(folder: Path) -> None:
 
 def chemiq(folder: Path) -> None:
     compare(folder / "thinking-chemiq.jsonl", LEVELS, LEVELS[-1], (0.5, 0.65, 0.8), mix_of=LEVELS[1:])
-
-
-def styles(folder: Path) -> None:
-    """A router of version 2, given the cost of one of version 1. Both are fitted on the development rows."""
-    rows, development = read_styles(folder)
-    train, test = (
-        [row for row in rows if (row.question.id in development) == each] for each in (True, False)
-    )
-    encoder = load_encoder(DEFAULT_ENCODER)
-    first = fit_style_router(make_cases(train, lambda problem: encoder.embed(problem.text)), DEFAULT_ENCODER)
-    for effort in ("low", "high"):
-        reference = played(test, first, effort)
-        print_heading(f"Four styles, n = {len(test)}, against version 1 at {effort}", *COLUMNS)
-        _print("Version 1", reference, reference)
-        _print("Version 2", played(test, fit(train, Target(max_cost=reference.cost)).router), reference)
 
 
 @cache
@@ -169,7 +163,7 @@ def _print(name: str, outcome: Outcome, reference: Outcome, mix: dict[str, Outco
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (models, unfitted, thinking, chemiq, styles)}
+    parts = {part.__name__: part for part in (models, simpleqa, thinking, chemiq, unfitted)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--data", type=Path, default=RECORDED)

@@ -14,7 +14,7 @@ from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_r
 from langgraph_metathinker.selection.policy import MAX_ATTEMPTS, answer_numbers
 from langgraph_metathinker.selection.table import MEASURED, reliability
 from langgraph_metathinker.tuning.files import json_lines
-from langgraph_metathinker.tuning.fitting.cases import Recording, recordings_of
+from langgraph_metathinker.tuning.fitting.cases import Case, make_cases
 from langgraph_metathinker.vocabulary import Kind
 
 KINDS: Mapping[str, Kind] = {"gsm8k": "arithmetic", "commonsenseqa": "commonsense"}
@@ -35,37 +35,37 @@ def main() -> None:
     columns = ("Accuracy % (95%)", "Questions that reach it", "Gain in points (95%)", "Priced tokens")
     print_heading("The table's order, in-sample", "Kind", "Style", *columns)
     for dataset, kind in KINDS.items():
-        _print_order(kind, [recordings_of(row) for row in rows if row.dataset == dataset])
+        _print_order(kind, make_cases([row for row in rows if row.dataset == dataset]))
     rules = ("One sample", "Until two agree", "Gain", "Samples", "Vote of six", "Against the vote")
     print_heading("Other models, on the answers that the sources extracted", "Replies", "n", *rules)
     for name, prompts in SAMPLES.items():
         _print_samples(folder / f"{name}.jsonl", prompts)
 
 
-def _print_order(kind: Kind, questions: Sequence[Mapping[str, Recording]]) -> None:
+def _print_order(kind: Kind, questions: Sequence[Case]) -> None:
     order = list(MEASURED[kind])
     for index, style in enumerate(order):
         # A second opinion alone settles nothing, so it is measured with the tie-breaker after it.
         onward = order[: WITH_A_TIE_BREAKER if index == 1 else index + 1]
-        reached = [replies for replies in questions if style in _tried(replies, onward)]
-        after = [_is_right(replies, onward, kind) for replies in reached]
-        before = [_is_right(replies, order[:index], kind) for replies in reached]
+        reached = [case for case in questions if style in _tried(case, onward)]
+        after = [_is_right(case, onward, kind) for case in reached]
+        before = [_is_right(case, order[:index], kind) for case in reached]
         cost = fmean(
-            sum(replies[each].cost for each in _tried(replies, onward)[index:]) for replies in reached
+            sum(case.replies[each].cost for each in _tried(case, onward)[index:]) for case in reached
         )
-        alone = accuracy([replies[style].correct for replies in questions])
+        alone = accuracy([case.replies[style].correct for case in questions])
         print_row(kind, f"`{style}`", alone, len(reached), gain(after, before), f"{cost:.0f}")
 
 
-def _tried(replies: Mapping[str, Recording], order: Sequence[str]) -> Sequence[str]:
-    return order[: _until_two_agree([replies[style].answer for style in order])]
+def _tried(case: Case, order: Sequence[str]) -> Sequence[str]:
+    return order[: _until_two_agree([case.answers.get(style) for style in order])]
 
 
-def _is_right(replies: Mapping[str, Recording], order: Sequence[str], kind: Kind) -> bool:
-    standing = [style for style in _tried(replies, order) if replies[style].answer is not None]
-    votes = Counter(replies[style].answer for style in standing)
-    ranked = sorted(standing, key=lambda style: (votes[replies[style].answer], reliability(style, kind)))
-    return bool(ranked) and replies[ranked[-1]].correct
+def _is_right(case: Case, order: Sequence[str], kind: Kind) -> bool:
+    standing = [style for style in _tried(case, order) if case.answers.get(style) is not None]
+    votes = Counter(case.answers.get(style) for style in standing)
+    ranked = sorted(standing, key=lambda style: (votes[case.answers.get(style)], reliability(style, kind)))
+    return bool(ranked) and case.replies[ranked[-1]].correct
 
 
 def _print_samples(path: Path, prompts: Sequence[str]) -> None:

@@ -1,8 +1,6 @@
 """`metathinker fit`: learn a router from collect files."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,14 +8,11 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from langgraph_metathinker.cli.common import JsonOption, err, faults_in_one_line, out, print_json
-from langgraph_metathinker.selection.table import DEFAULT_COST_WEIGHT
+from langgraph_metathinker.cli.common import JsonOption, err, faults_in_one_line, out, print_json, warn
 from langgraph_metathinker.vocabulary import unknown
 
 if TYPE_CHECKING:
-    from langgraph_metathinker.selection.routers.router import RouterFile
     from langgraph_metathinker.tuning.collected import Collected
-    from langgraph_metathinker.tuning.fitting.search import Target
 
 Method = Literal["utility", "softmax"]
 commands = typer.Typer()
@@ -37,9 +32,12 @@ def fit(
     max_loss: Annotated[
         float | None,
         typer.Option(
-            help="Be as cheap as possible within this many points of the best single candidate. "
-            "Default for candidates: 1."
+            help="Be as cheap as possible within this many points of the baseline. Default for candidates: 1."
         ),
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(help="The candidate that a loss is measured from. Default: the most accurate."),
     ] = None,
     cost_weight: Annotated[
         float | None,
@@ -69,52 +67,43 @@ def fit(
     """Learn which model or style to start with, when another attempt pays, and how long to let it think."""
     with faults_in_one_line():
         from langgraph_metathinker.selection.routers.router import write_router
-        from langgraph_metathinker.tuning.fitting.search import Target
+        from langgraph_metathinker.tuning.collected import read_collected, recorded_candidates
+        from langgraph_metathinker.tuning.fitting import fitter
+        from langgraph_metathinker.tuning.fitting.prediction import prediction
 
-        target = Target(max_cost, max_loss, cost_weight)
+        target = fitter.Target(max_cost, max_loss, cost_weight)
         if destination.is_dir() or destination.resolve() in [file.resolve() for file in files]:
             raise ValueError(f"--out {destination} is a folder or one of the inputs. Name a new file.")
-        rows = _only(_only(_read(files), "candidate", candidates), "style", styles)
-        is_cascade = max_cost is not None or max_loss is not None or any(row.candidates for row in rows)
-        if is_cascade and method == "softmax":
+        rows = [row for file in dict.fromkeys(files) for row in read_collected(file)]
+        rows = _only(_only(rows, "candidate", candidates), "style", styles)
+        are_styles = all(key == each.style for row in rows for key, each in row.responses.items())
+        by_effort = are_styles and max_cost is None and max_loss is None and baseline is None
+        if method == "softmax" and not by_effort:
             raise ValueError(
-                "--method softmax chooses among one model's styles, with no --max-cost or --max-loss."
+                "--method softmax chooses among one model's styles, with no --max-cost, --max-loss or --baseline."
             )
         with err.status(f"Fitting on {len(rows):,} questions"):
-            router, report = (
-                _fit_cascade(rows, target, encoder)
-                if is_cascade
-                else _fit_styles(rows, method, cost_weight, encoder)
+            fitted = fitter.fit(
+                rows, target, baseline=baseline, encoder=encoder, by_effort=method if by_effort else None
+            )
+            router, report = fitted.router, prediction(fitted, target)
+        if are_styles and len(recorded_candidates(rows)) > 1:
+            report["warnings"].append(
+                "The replies are from several models, and a router of styles suits one."
             )
         write_router(router, destination)
 
     if as_json:
-        about = {
-            "version": router.version,
-            "method": method,
-            "encoder": router.encoder,
-            "model": router.model,
-        }
-        print_json({"router": str(destination), **about, "cost_weight": router.cost_weight, **report})
+        about = router.model_dump(include={"version", "encoder", "model", "kinds"})
+        about |= {"method": method, "cost_weight": router.cost_weight, "caps": router.cascade.caps}
+        print_json({"router": str(destination), **about, "styles": list(router.arms), **report})
     else:
-        if report["policies"]:
-            out.print(_table(report))
-        learned = ", ".join(f"{count:,} {kind}" for kind, count in report["kinds"].items())
-        for line in (
-            report.get("conclusion"),
-            report.get("summary"),
-            f"Wrote {destination}, fitted on {learned} questions.",
-        ):
-            if line:
-                out.print(line, soft_wrap=True)
+        out.print(_table(report))
+        written = f"Wrote {destination}, fitted on {sum(router.kinds.values()):,} questions."
+        for line in filter(None, [report.get("conclusion"), report["summary"], written]):
+            out.print(line, soft_wrap=True)
     for warning in report["warnings"]:
-        err.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
-
-
-def _read(files: list[Path]) -> list["Collected"]:
-    from langgraph_metathinker.tuning.collected import read_collected
-
-    return [row for file in dict.fromkeys(files) for row in read_collected(file)]
+        warn(f"Warning: {warning}")
 
 
 def _only(
@@ -130,51 +119,6 @@ def _only(
     keys = dict.fromkeys(key for name in names for key, value in recorded.items() if name in (key, value))
     kept = ({key: row.responses[key] for key in keys if key in row.responses} for row in rows)
     return [replace(row, responses=each) for row, each in zip(rows, kept, strict=True) if each]
-
-
-def _fit_cascade(
-    rows: Sequence["Collected"], target: "Target", encoder: str | None
-) -> tuple["RouterFile", dict[str, Any]]:
-    from langgraph_metathinker.tuning.fitting.fit import fit
-
-    fitted = fit(rows, target, encoder)
-    router, prediction = fitted.router, fitted.prediction
-    return router, {
-        "styles": list(router.arms),
-        "kinds": router.kinds,
-        "caps": router.cascade.caps,
-        "unit": prediction.unit,
-        "policies": prediction.policies,
-        "best_fixed_style": prediction.best["policy"],
-        "mix": prediction.shares,
-        "gain_over_best": prediction.gain_over_best._asdict(),
-        "gain_over_mix": prediction.gain_over_mix._asdict(),
-        "conclusion": prediction.conclusion,
-        "summary": fitted.summary,
-        "warnings": prediction.warnings,
-    }
-
-
-def _fit_styles(
-    rows: Sequence["Collected"], method: Method, cost_weight: float | None, encoder: str | None
-) -> tuple["RouterFile", dict[str, Any]]:
-    from langgraph_metathinker.selection.routers.encoder import load_encoder
-    from langgraph_metathinker.tuning.fitting.cases import make_cases
-    from langgraph_metathinker.tuning.fitting.fit import prepare_encoder
-    from langgraph_metathinker.tuning.fitting.style_report import cross_validate, style_report
-    from langgraph_metathinker.tuning.fitting.style_router import fit_style_router
-
-    name = prepare_encoder(encoder)
-    cases = make_cases(rows, lambda problem: load_encoder(name).embed(problem.text))
-    weight = DEFAULT_COST_WEIGHT if cost_weight is None else cost_weight
-    fit_on = partial(fit_style_router, encoder=name, method=method, cost_weight=weight)
-    router = fit_on(cases)
-    return router, {
-        "styles": router.styles,
-        "kinds": {kind: profile.questions for kind, profile in router.kinds.items()},
-        "unit": "priced tokens",
-        **style_report(router, cases, cross_validate(cases, fit_on)),
-    }
 
 
 def _table(report: dict[str, Any]) -> Table:

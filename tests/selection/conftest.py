@@ -1,20 +1,18 @@
 import pytest
 
-from langgraph_metathinker.selection.routers.encoder import DEFAULT_ENCODER
 from langgraph_metathinker.selection.routers.router import write_router
-from langgraph_metathinker.tuning.fitting.cases import make_cases
-from langgraph_metathinker.tuning.fitting.style_router import fit_style_router
+from langgraph_metathinker.tuning.fitting.fitter import Target, fit
 from tests.selection.replies import collected, sums
 
 
 @pytest.fixture(scope="session")
 def fitted(encoder, tmp_path_factory):
-    """Fits a router on rows, and gives its path."""
+    """Fits a router of styles on rows, and gives its path."""
 
-    def fitted(rows, **settings):
+    def fitted(rows, method="utility", **target):
         folder = tmp_path_factory.mktemp("router")
-        cases = make_cases(collected(folder, rows), lambda problem: encoder.embed(problem.text))
-        write_router(fit_style_router(cases, DEFAULT_ENCODER, **settings), folder / "router.json")
+        router = fit(collected(folder, rows), Target(**target), by_effort=method).router
+        write_router(router, folder / "router.json")
         return folder / "router.json"
 
     return fitted

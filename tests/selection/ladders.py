@@ -104,7 +104,7 @@ class Playback(BaseChatModel):
         self.calls.append({"messages": messages, "max_tokens": self.max_tokens})
         if isinstance(self.response, Exception):
             raise self.response
-        tokens = min(self.response["output_tokens"], self.max_tokens)
+        tokens = min(self.response["output_tokens"], self.max_tokens or 2**31)
         is_whole = tokens == self.response["output_tokens"]
         message = AIMessage(
             self.response["text"] if is_whole else "",

@@ -3,8 +3,6 @@
 import json
 import random
 
-import numpy as np
-
 from langgraph_metathinker.tuning.collected import read_collected
 
 MONEY = "Tom has ${} and earns ${} more. How many dollars does he have now?"
@@ -12,11 +10,6 @@ DISTANCE = "A train travels {} miles and then {} more miles. How many miles does
 APPLES = MONEY.format(12, 5)
 FRIDGE = "Where would you keep milk cold?\nA) oven\nB) fridge\nC) garden\nD) shelf\nE) car"
 PADDING = "We go through the problem with care and explain each of its steps in full. " * 8
-
-
-def noise(problem):
-    """An embedding that tells nothing. Questions are embedded in threads, so each seeds its own."""
-    return np.random.default_rng(list(problem.text.encode())).normal(size=8) / 8
 
 
 def reply(style, a, b, answer):

@@ -1,4 +1,4 @@
-"""Routers of version 2 in the graph. The replies are made up, so these test control flow and not accuracy."""
+"""Routers of candidates in the graph. The replies are made up, so these test control flow and not accuracy."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_metathinker import Candidate, Router, Verdict, create_metathinker
 from langgraph_metathinker.selection.routers.router import write_router
-from langgraph_metathinker.tuning.fitting.fit import Target, fit
+from langgraph_metathinker.tuning.fitting.fitter import Target, fit
 from tests.fakes import scripted
 from tests.selection import ladders
 from tests.selection.ladders import CODE, POEM, candidates, graph_of, questions, response

@@ -2,27 +2,17 @@
 
 import json
 import random
-from functools import partial
-from statistics import fmean
 
-import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from langgraph_metathinker.cli import app
-from langgraph_metathinker.selection.routers.cascade import question_features
-from langgraph_metathinker.selection.routers.encoder import DEFAULT_ENCODER
-from langgraph_metathinker.selection.routers.router import read_router, write_router
-from langgraph_metathinker.tuning.fitting.arms import fit_arms
-from langgraph_metathinker.tuning.fitting.cascade import Capped, CascadeFitter
-from langgraph_metathinker.tuning.fitting.cases import in_dollars, make_cases
-from langgraph_metathinker.tuning.fitting.search import Target, fit_cascade_file, token_dollars
-from langgraph_metathinker.tuning.fitting.style_router import fit_style_router
-from langgraph_metathinker.tuning.fitting.validation import play
+from langgraph_metathinker.selection.routers.router import write_router
+from langgraph_metathinker.tuning.fitting import fitter
 from langgraph_metathinker.tuning.policies import PolicySpec
 from langgraph_metathinker.tuning.replay import replay
-from tests.selection.ladders import by_chance, knows_its_limits, questions, response, runs_away
-from tests.selection.replies import collected, noise, sums, write
+from tests.selection.ladders import by_chance, knows_its_limits, questions, response
+from tests.selection.replies import collected, write
 from tests.shared import DATA, needs_data, read_rows
 
 SMALL, LARGE = (response(name, "")["cost"] for name in ("small", "large"))
@@ -53,7 +43,7 @@ def report(fit):
 def test_by_default_it_keeps_the_best_accuracy_for_less_and_leaves_out_what_does_not_pay(report):
     printed = report(questions(120, knows_its_limits))
     router, mix = printed["router"], printed["best fixed mix"]
-    assert (printed["version"], list(printed["caps"]), printed["warnings"]) == (2, ["small", "large"], [])
+    assert (printed["version"], list(printed["caps"]), printed["warnings"]) == (3, ["large", "small"], [])
     assert router["accuracy"] >= printed["large"]["accuracy"] - 0.02
     assert router["cost"] < LARGE / 2
     assert mix["cost"] == pytest.approx(router["cost"])
@@ -111,7 +101,7 @@ def test_rows_that_lack_a_reply_are_used_and_do_not_hide_its_cost(report):
             del row["responses"]["large"]
     rows[0]["responses"]["huge"] = rows[0]["responses"]["small"]
     printed = report(rows)
-    assert (printed["small"]["n"], list(printed["caps"])) == (300, ["small", "large"])
+    assert (printed["small"]["n"], list(printed["caps"])) == (300, ["large", "small"])
     assert printed["router"]["cost"] == pytest.approx(SMALL + 0.3 * LARGE, rel=0.25)
     assert "reply from huge, so it is left out" in printed["warnings"][0]
 
@@ -154,46 +144,27 @@ def test_priced_and_unpriced_candidates_are_refused(fit):
     assert (result.exit_code, "those of small have none" in " ".join(result.stderr.split())) == (2, True)
 
 
-def test_many_styles_of_one_model_get_a_bounded_number_of_follow_ups(tmp_path):
-    cases = make_cases(collected(tmp_path, sums(20, {f"style{i}": 0.7 for i in range(24)})), noise)
-    profile = fit_style_router(cases, "noise").kinds["arithmetic"]
-    assert (len(profile.styles), len(profile.steps)) == (24, 70)
-
-
-@pytest.mark.parametrize("respond", [knows_its_limits, runs_away])
-def test_the_fits_own_estimate_is_what_the_policy_does(tmp_path, respond):
-    cases = in_dollars(make_cases(collected(tmp_path, questions(200, respond)), noise))
-    # Not a loss or a cost: the search for one ends on a toss-up, which the two may call differently.
-    router = fit_cascade_file(cases, Target(cost_weight=0.05), "noise", priced=True)
-    unit = token_dollars(cases)
-    lineup = tuple(Capped(*each) for each in router.cascade.caps.items())
-    estimate = CascadeFitter(fit_arms(cases, unit), np.zeros(200, dtype=bool)).cascade(
-        lineup, router.cost_weight
-    )
-    played = [play(router, case, "medium") for case in cases]
-    assert any(len(each.tried) > 1 for each in played)
-    assert fmean(each.cost for each in played) == pytest.approx(unit * estimate.cost.mean(), rel=0.05)
-    assert fmean(each.score for each in played) == pytest.approx(estimate.score.mean(), abs=0.01)
-
-
 @needs_data
 @pytest.mark.parametrize(
-    ("name", "budget"), [("models-mmlupro", 0.0008), ("thinking-mmlupro", 3000), ("thinking-chemiq", 0.04)]
+    ("name", "target", "by_effort"),
+    [
+        ("models-mmlupro", {"max_cost": 0.0008}, None),
+        ("models-simpleqa", {"max_loss": 3}, None),
+        ("thinking-mmlupro", {"max_cost": 3000}, None),
+        ("styles-gsm8k", {}, "utility"),
+    ],
 )
-def test_what_fit_predicts_is_what_the_graph_does(encoder, tmp_path, name, budget):
+def test_what_fit_plays_is_what_a_deployment_does(encoder, tmp_path, name, target, by_effort):
     rows = collected(tmp_path, random.Random(0).sample(read_rows(DATA / "recorded" / f"{name}.jsonl"), 150))
-    cases, priced = make_cases(rows, partial(question_features, encoder)), name != "thinking-mmlupro"
-    cases = in_dollars(cases) if priced else cases
-    path = tmp_path / "router.json"
-    write_router(fit_cascade_file(cases[30:], Target(max_cost=budget), DEFAULT_ENCODER, priced), path)
-    for effort in ("low", "medium"):
-        for case, result in zip(
-            cases[:30], replay(rows[:30], PolicySpec("router", path, effort)), strict=True
-        ):
-            played, reasoning = play(read_router(path), case, effort), result["reasoning"]
-            assert [attempt["candidate"] for attempt in reasoning["attempts"]] == played.tried
-            assert (result["correct"], reasoning["usage"]["output_tokens"]) == (
-                played.correct,
-                played.output_tokens,
-            )
-            assert reasoning["confidence"] == pytest.approx(played.confidence, abs=1e-3)
+    fitted = fitter.fit(rows, fitter.Target(**target), by_effort=by_effort)
+    write_router(fitted.router, path := tmp_path / "router.json")
+    assert any(len(each.tried) > 1 for each in fitted.final)
+    results = replay([each.row for each in fitted.final], PolicySpec("router", path, "high"))
+    for played, result in zip(fitted.final, results, strict=True):
+        reasoning = result["reasoning"]
+        assert [each["style" if by_effort else "candidate"] for each in reasoning["attempts"]] == played.tried
+        assert (result["correct"], reasoning["usage"]["output_tokens"]) == (
+            played.score,
+            played.output_tokens,
+        )
+        assert reasoning["confidence"] == pytest.approx(played.confidence, abs=1e-3)

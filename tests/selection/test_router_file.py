@@ -33,7 +33,7 @@ def cod(stored):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda r: r.update(version=3, future=1), "format version 3; this release reads 2. Upgrade"),
+        (lambda r: r.update(version=4, future=1), "format version 4; this release reads 3. Upgrade"),
         (lambda r: r.pop("version"), "not a router"),
         (lambda r: r.pop("encoder"), "encoder: Field required"),
         (lambda r: r.update(kinds={}), "kinds: .* at least 1"),

@@ -1,4 +1,4 @@
-"""The router of version 2: its file, and the features that it decides by.
+"""A router's file, and the features that it decides by.
 
 An *arm* is a candidate with a style. A *cascade* is a few arms, and the regressions that say, after each
 subset of them has replied, which answer to keep and what trying each other arm would gain and cost.
@@ -10,24 +10,24 @@ questions and the policy gives them one, so both compute the same thing.
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import combinations
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 
+from langgraph_metathinker.features import varying_text
 from langgraph_metathinker.problem import Problem
-from langgraph_metathinker.selection.routers.encoder import Encoder
+from langgraph_metathinker.request import Request
 from langgraph_metathinker.selection.routers.lines import Cost, Line, Number, Vector, sigmoid
 from langgraph_metathinker.selection.routers.signals import read_signals
-from langgraph_metathinker.vocabulary import Kind, Record
+from langgraph_metathinker.styles import NONE
+from langgraph_metathinker.vocabulary import Effort, Kind, Record
 
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
-MAX_ARMS = 4
-"""The most arms in a cascade. A fifth gained nothing on the recorded data, and doubles the work."""
+AUTO = "auto"
 SIZE_FEATURES = 3
 SIGNAL_SCALES = {
     "confidence": 0.05,
@@ -81,11 +81,14 @@ class SignalWeight(Record):
 
 
 class Arm(Record):
-    """What was learned about one key of the collect file."""
+    """What was learned about one way to answer. It names its candidate, which the app defines."""
 
     candidate: str | None
+    """None in a router of one model's styles."""
     style: str | None
-    """None if it is left to the candidate or to `auto`."""
+    """`auto` if it varied with the question. None if the replies did not say, so the request decides."""
+    asks_confidence: bool = False
+    """It was measured with our request for a Confidence line."""
     seen_open: bool
     """The style was measured on open requests too."""
     longest_output: int = Field(ge=0)
@@ -123,39 +126,70 @@ class Cascade(Record):
     """The arms in use, each with its cap on output tokens."""
     cost_weight: Cost
     stages: tuple[Stage, ...] = ()
-    """With none, the question alone decides and the first answer is kept."""
+    """The first answer is kept, unless there is a stage for the arms tried so far."""
+
+    @property
+    def climbs(self) -> bool:
+        return any(stage.tried and stage.moves for stage in self.stages)
 
     def stage(self, tried: Sequence[str]) -> Stage | None:
         return next((stage for stage in self.stages if set(stage.tried) == set(tried)), None)
 
 
-class CascadeFile(Record):
-    """A router of version 2. Its costs are in priced tokens, or in dollars divided by `token_dollars`."""
+class RouterFile(Record):
+    """A router of version 3. Its costs are in priced tokens, or in dollars divided by `token_dollars`."""
 
-    version: Literal[2]
-    encoder: str = Field(min_length=1)
-    dimensions: int = Field(gt=0)
+    version: Literal[3] = 3
+    encoder: str | None = Field(min_length=1)
+    """None if the router does without an embedding."""
+    dimensions: int = Field(ge=0)
+    signature: dict[str, Any] | None = None
+    """The feature's template, which is left out of what the router reads."""
     model: str | None
-    """The model whose replies it was fitted on, if they named one."""
+    """The models whose replies it was fitted on. It is only a record."""
     kinds: dict[Kind, PositiveInt]
     """How many questions of each kind it was fitted on."""
-    token_dollars: Cost | None
+    seen_open: bool = False
+    """Those questions include requests that need prose."""
+    token_dollars: Cost | None = None
     """The mean price of a priced token in the data, or None if the data had no prices."""
     arms: dict[str, Arm] = Field(min_length=1)
-    unmeasured: tuple[str, ...]
-    """Candidates with too few replies to learn from."""
+    unmeasured: tuple[str, ...] = ()
+    """Other candidates that were collected. The graph may have them, and the router never asks them."""
     cascade: Cascade
     single: Cascade
     """For turns of one attempt."""
+    by_effort: bool = False
+    """It was fitted with no target, so only `high` effort follows `cascade`."""
+    softmax: dict[str, Line] = Field(default_factory=dict)
+    """Each arm's score in the paper's Algorithm 1, which then picks the first one."""
+
+    climbs_on_open: bool = Field(default=True, exclude=True)
+    """This and the fields below are set only by `upgrade.py`. Version 2 gave an open request one attempt."""
+    is_from_version_1: bool = Field(default=False, exclude=True)
+    """It embeds the start of the question with its choices, and its cost lines are not logarithms."""
+    by_kind: dict[Kind, "RouterFile"] = Field(default_factory=dict, exclude=True)
+    """Version 1 had weights of its own for each kind."""
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Every arm sends the request as it was written, so what the request reads as does not matter."""
+        return all(arm.style == NONE.name for arm in self.arms.values())
 
     @property
     def cost_weight(self) -> float:
-        return self.cascade.cost_weight
+        return (self.single if self.by_effort else self.cascade).cost_weight
+
+    def cascade_at(self, effort: Effort) -> Cascade:
+        return self.single if effort == "low" or (self.by_effort and effort != "high") else self.cascade
 
     def forecasts(self, question: Vector) -> dict[str, tuple[float, float]]:
-        """Each arm's expected accuracy and cost on a question, given its `question_features`."""
+        """Each arm's expected accuracy and cost on a question, given its embedding and sizes."""
         biases, weights = self._forecast_lines
-        accuracy, cost = as_forecast(*(biases + weights @ question).T)
+        accuracy, cost = (biases + weights @ question).T
+        if self.is_from_version_1:
+            accuracy, cost = accuracy.clip(0.05, 0.95), np.log1p(cost.clip(0))
+        accuracy, cost = as_forecast(accuracy, cost)
         return dict(zip(self.arms, zip(accuracy.tolist(), cost.tolist(), strict=True), strict=True))
 
     @cached_property
@@ -167,6 +201,10 @@ class CascadeFile(Record):
     @model_validator(mode="after")
     def _check_parts_fit(self) -> Self:
         width = self.dimensions + SIZE_FEATURES
+        if bool(self.encoder) != bool(self.dimensions):
+            raise ValueError("`encoder` and `dimensions` do not go together")
+        if any(name not in self.arms or len(line.weights) != width for name, line in self.softmax.items()):
+            raise ValueError("`softmax` does not fit the arms")
         for name, arm in self.arms.items():
             if {len(arm.accuracy.weights), len(arm.log_cost.weights)} != {width}:
                 raise ValueError(f"a forecast of {name} does not have {width} weights")
@@ -191,16 +229,13 @@ def _check_stage(stage: Stage, arms: Sequence[str]) -> None:
         raise ValueError(f"the stage after {list(stage.tried)} does not fit its cascade's arms")
 
 
-def subsets(count: int) -> list[tuple[int, ...]]:
-    """Every subset of `count` arms, the largest first."""
-    return [subset for size in range(count, -1, -1) for subset in combinations(range(count), size)]
-
-
-def question_features(encoder: Encoder, problem: Problem) -> Vector:
-    """The question's embedding, then the logarithms of its length, its digits and its number of choices."""
+def describe(problem: Problem, request: Request, signature: dict[str, Any] | None) -> tuple[str, Vector]:
+    """The text to embed, and the logarithms of the question's length, digits and number of choices."""
+    if signature is not None:
+        problem = Problem(varying_text(request, signature))
     text = problem.text
     sizes = [len(text), sum(map(text.count, "0123456789")), len(problem.choices)]
-    return np.concatenate([encoder.embed_ends(problem.question), np.log1p(sizes)])
+    return problem.question, np.log1p(sizes)
 
 
 def as_forecast(accuracy: Vector, log_cost: Vector) -> Forecast:

@@ -9,6 +9,8 @@ import numpy as np
 from langgraph_metathinker.selection.routers.lines import Vector
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
+# A router's weights hold only for the vectors that they were fitted on.
+_PINNED = {DEFAULT_ENCODER: "751bff37182d3f1213fa05d7196b954e230abad9"}
 MAX_TOKENS = 256
 _START_TOKENS, _END_TOKENS = 48, 16
 # MAX_TOKENS never span more characters than this, so the rest of a long question is not tokenized.
@@ -27,7 +29,8 @@ class Encoder:
         import onnxruntime  # type: ignore[import-untyped]
         from tokenizers import Tokenizer
 
-        tokenizer_file, model_file = _file(name, "tokenizer.json"), _file(name, "onnx/model.onnx")
+        self.name, tokenizer_file, model_file = _files(name)
+        """What loads these same files anywhere: a whole path, or `id@commit`."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # a question is small, and many turns may run at once
         try:
@@ -64,24 +67,33 @@ class Encoder:
 
 @cache
 def load_encoder(name: str) -> Encoder:
-    """`name` is a folder or a Hugging Face id, with `tokenizer.json` and `onnx/model.onnx`."""
-    return Encoder(name)
+    """`name` is a folder or a Hugging Face `id[@revision]`, with `tokenizer.json` and `onnx/model.onnx`."""
+    return load_encoder(f"{name}@{_PINNED[name]}") if name in _PINNED else Encoder(name)
 
 
-def _file(name: str, file: str) -> Path:
+def _files(name: str) -> tuple[str, Path, Path]:
     folder = Path(name).expanduser()
     if folder.is_dir() or folder.is_absolute() or name.startswith("."):
-        if not (folder / file).is_file():
-            raise ValueError(f"The encoder's file {folder / file} does not exist.")
-        return folder / file
+        for file in (files := (folder / "tokenizer.json", folder / "onnx" / "model.onnx")):
+            if not file.is_file():
+                raise ValueError(f"The encoder's file {file} does not exist.")
+        return str(folder.resolve()), *files
+    repository, _, revision = name.partition("@")
+    tokenizer_file = _download(repository, "tokenizer.json", revision or None)
+    commit = tokenizer_file.parent.name
+    return f"{repository}@{commit}", tokenizer_file, _download(repository, "onnx/model.onnx", commit)
 
+
+def _download(repository: str, file: str, revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
-        cached = try_to_load_from_cache(name, file)  # an encoder that is on disk loads with no request
-        return Path(cached if isinstance(cached, str) else hf_hub_download(name, file))
+        cached = try_to_load_from_cache(repository, file, revision=revision)  # this makes no request
+        return Path(
+            cached if isinstance(cached, str) else hf_hub_download(repository, file, revision=revision)
+        )
     except Exception as error:  # The hub raises OSError, ValueError and its HTTP client's own errors.
         raise ValueError(
-            f"The encoder {name!r} is not a folder, and its {file} could not be downloaded from "
+            f"The encoder {repository!r} is not a folder, and its {file} could not be downloaded from "
             f"Hugging Face ({type(error).__name__}): check the name and the connection."
         ) from error

@@ -1,25 +1,25 @@
 """`Router`, the selector that `metathinker fit` learns, and reading and writing its file."""
 
 import json
-from collections.abc import Collection, Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
 from os import PathLike
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.models.ladder import Ladder
 from langgraph_metathinker.selection.policy import Policy
-from langgraph_metathinker.selection.routers.cascade import CascadeFile, question_features
-from langgraph_metathinker.selection.routers.cascade_policy import CascadePolicy, Match
+from langgraph_metathinker.selection.routers.cascade import AUTO, RouterFile
 from langgraph_metathinker.selection.routers.encoder import load_encoder
-from langgraph_metathinker.selection.routers.style_router import StyleRouterFile, StyleRouterPolicy
+from langgraph_metathinker.selection.routers.lines import Vector
+from langgraph_metathinker.selection.routers.router_policy import RouterPolicy
+from langgraph_metathinker.selection.routers.upgrade import upgraded
 from langgraph_metathinker.selection.table import checked_weight
-from langgraph_metathinker.styles import BUILT_IN, DIRECT, Style
+from langgraph_metathinker.styles import BUILT_IN, DIRECT, NONE, Style
 from langgraph_metathinker.vocabulary import check_version, explain
 
-VERSION = 2
-RouterFile = StyleRouterFile | CascadeFile
+VERSION = 3
 _REFIT = "Make it again with `metathinker fit`."
 
 
@@ -40,57 +40,55 @@ class Router:
         self._file = read_router(self.path)
         self._given_weight = None if cost_weight is None else checked_weight(cost_weight)
         self.cost_weight = self._file.cost_weight if cost_weight is None else cost_weight
-        self._encoder = load_encoder(self._file.encoder)
-        if (dimensions := len(self._encoder.embed("?"))) != self._file.dimensions:
-            raise ValueError(
-                f"The router {self.path} was fitted on {self._file.dimensions} dimensions, "
-                f"but its encoder {self._file.encoder!r} gives {dimensions}."
-            )
+        self._embed = self._load_encoder()
 
-    def policy(self, styles: Mapping[str, Style], ladder: Ladder | None = None) -> Policy:
-        """The policy that follows this router. `create_metathinker` and the middleware call this.
+    def policy(self, styles: Mapping[str, Style], ladder: Ladder | None) -> Policy:
+        """The policy that follows this router. Every entry point calls this.
 
         Args:
             styles: The styles on offer.
-            ladder: The candidates, or None for the model of an agent.
+            ladder: The candidates, or None for one model that the caller already has.
 
         Raises:
             ValueError: The candidates or the styles are not those that the router was fitted on.
         """
+        arms = self._match(styles, ladder.by_name if ladder else {})
+        return RouterPolicy(self._file, self._embed, arms, ladder, self._given_weight)
+
+    def _load_encoder(self) -> Callable[[str], Vector] | None:
         file = self._file
-        if isinstance(file, CascadeFile):
-            matches = self._match(file, styles, ladder)
-            describe = partial(question_features, self._encoder)
-            return CascadePolicy(file, describe, matches, ladder, self._given_weight)
-        self._require_one_model(file.styles, ladder)
-        self._require_styles(file.styles, styles)
-        return StyleRouterPolicy(file, lambda text: self._encoder.embed(text), self.cost_weight, ladder)
+        if not file.encoder:
+            return None
+        encoder = load_encoder(file.encoder)
+        if (dimensions := len(encoder.embed("?"))) != file.dimensions:
+            raise ValueError(
+                f"The router {self.path} was fitted on {file.dimensions} dimensions, "
+                f"but its encoder {file.encoder!r} gives {dimensions}."
+            )
+        return encoder.embed if file.is_from_version_1 else encoder.embed_ends
 
-    def _match(
-        self, file: CascadeFile, styles: Mapping[str, Style], ladder: Ladder | None
-    ) -> dict[str, Match]:
-        """Match each key to a candidate's name first, and then to a style."""
-        rungs = ladder.by_name if ladder else {}
-        offer = {**styles, DIRECT.name: DIRECT}
-        if not any(name in rungs or arm.candidate in rungs for name, arm in file.arms.items()) and (
-            all(arm.candidate is None or name in offer for name, arm in file.arms.items())
+    def _match(self, styles: Mapping[str, Style], rungs: Mapping[str, Candidate]) -> dict[str, Candidate]:
+        """Match each arm to a candidate's name first, and then to a style."""
+        arms, offer = self._file.arms, {**styles, DIRECT.name: DIRECT, NONE.name: NONE}
+        if not any(name in rungs or arm.candidate in rungs for name, arm in arms.items()) and (
+            all(arm.candidate is None or name in offer for name, arm in arms.items())
         ):
-            self._require_one_model(list(file.arms), ladder)
-            self._require_styles(list(file.arms), offer)
-            return {name: Match(next(iter(rungs), None), offer[name]) for name in file.arms}
+            self._require_one_model(arms, rungs)
+            self._require_styles(arms, offer, styles)
+            return {name: Candidate(None, name=next(iter(rungs), ""), style=offer[name]) for name in arms}
 
-        owners = {name: name if name in rungs else arm.candidate or name for name, arm in file.arms.items()}
-        self._require_candidates(list(dict.fromkeys(owners.values())), list(rungs), file.unmeasured)
+        owners = {name: name if name in rungs else arm.candidate or name for name, arm in arms.items()}
+        self._require_candidates(list(dict.fromkeys(owners.values())), list(rungs), self._file.unmeasured)
         wanted = {
             name: arm.style
-            for name, arm in file.arms.items()
-            if arm.style and name not in rungs and not rungs[owners[name]].style
+            for name, arm in arms.items()
+            if arm.style and arm.style not in (AUTO, owners[name]) and not rungs[owners[name]].style
         }
         # `collect` may have been given a built-in style that is not among the default ones.
         offer = {**BUILT_IN, **offer}
-        self._require_styles(list(wanted.values()), offer)
+        self._require_styles(wanted.values(), offer, styles)
         return {
-            name: Match(owners[name], offer[wanted[name]] if name in wanted else None) for name in file.arms
+            name: Candidate(None, name=owners[name], style=offer.get(wanted.get(name, ""))) for name in arms
         }
 
     def _require_candidates(self, fitted: list[str], given: list[str], optional: Collection[str]) -> None:
@@ -104,15 +102,17 @@ class Router:
                 "Give the same ones, named with Candidate(model, name=...) if need be, or fit it again."
             )
 
-    def _require_one_model(self, styles: Collection[str], ladder: Ladder | None) -> None:
-        if ladder and len(ladder.rungs) > 1:
+    def _require_one_model(self, styles: Collection[str], rungs: Collection[str]) -> None:
+        if len(rungs) > 1:
             raise ValueError(
                 f"The router {self.path} was fitted on one model's styles ({', '.join(styles)}), not on the "
-                f"candidates {', '.join(ladder.by_name)}. Collect their replies and fit it again."
+                f"candidates {', '.join(rungs)}. Collect their replies and fit it again."
             )
 
-    def _require_styles(self, needed: Collection[str], styles: Mapping[str, Style]) -> None:
-        if missing := [name for name in dict.fromkeys(needed) if name not in styles]:
+    def _require_styles(
+        self, needed: Collection[str], known: Collection[str], styles: Collection[str]
+    ) -> None:
+        if missing := [name for name in dict.fromkeys(needed) if name not in known]:
             raise ValueError(
                 f"The router {self.path} needs styles that are not on offer: {', '.join(missing)}. "
                 f"Add them to `styles`, or fit a router on those offered: {', '.join(styles)}."
@@ -120,7 +120,7 @@ class Router:
 
 
 def read_router(path: Path) -> RouterFile:
-    """Read a router of either version. Raises ValueError if it is missing, damaged or newer."""
+    """Read a router of any version. Raises ValueError if it is missing, damaged or newer."""
     try:
         stored = json.loads(path.read_bytes())
     except OSError as error:
@@ -132,7 +132,7 @@ def read_router(path: Path) -> RouterFile:
         raise ValueError(f"{path} is not a router: it has no `version`. Make one with `metathinker fit`.")
     check_version(f"The router {path}", version, VERSION)
     try:
-        return (StyleRouterFile if version == 1 else CascadeFile).model_validate(stored)
+        return upgraded(stored)
     except ValidationError as error:
         raise ValueError(f"The router {path} is damaged ({explain(error):.400}). {_REFIT}") from None
 

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from langgraph_metathinker.selection.routers.cascade import (
+    AUTO,
     SIGNAL_SCALES,
     SIZE_FEATURES,
     Arm,
     Evidence,
     Forecast,
-    Mask,
     SignalWeight,
     as_forecast,
     forecast_signals,
     standardized,
 )
 from langgraph_metathinker.selection.routers.lines import Line, Vector
-from langgraph_metathinker.tuning.fitting.cases import Case, Recording, arm_names
+from langgraph_metathinker.styles import NONE
+from langgraph_metathinker.tuning.fitting.cases import Case, column, has_open, scores_of
 from langgraph_metathinker.tuning.fitting.regression import QuestionRidge, as_line, logistic, rounded
 
 # The spread that the size features are scaled to, near that of the embedding's main directions.
@@ -28,58 +29,45 @@ _BIAS_PENALTY, _SIGNAL_PENALTY = 0.3, 8.0
 
 @dataclass(frozen=True)
 class FittedArm:
-    """An arm, with arrays that have an entry for each question. They are 0 where it has no reply."""
+    """An arm, with arrays that have an entry for each question. `cost` is NaN where it has no reply."""
 
     arm: Arm
-    recorded: Mask
     forecast: Forecast
     evidence: Evidence
-    correct: Vector
-    credit: Vector
-    """What a right answer is worth to a policy that read this reply: see `Collected.score`."""
+    score: Vector
+    ceiling: Vector
+    """The most that a turn can score once it has read this reply. Repeating the reference earns no more."""
     cost: Vector
     input_tokens: Vector
     can_be_capped: bool
 
 
-def fit_arms(cases: Sequence[Case], unit: float) -> dict[str, FittedArm]:
-    """Fit every arm. Costs are divided by `unit`."""
-    names = arm_names(cases)
-    columns = [[case.replies.get(name) for case in cases] for name in names]
-    recorded = np.array([[each is not None for each in column] for column in columns]).T
-    correct = np.array(
-        [[bool(each and each.correct) for each in column] for column in columns], dtype=float
-    ).T
-    costs = np.array(
-        [[each.cost / unit if each else 0 for each in column] for column in columns], dtype=float
-    ).T
-
-    forecaster = _Forecaster(np.array([case.embedding for case in cases]), recorded)
-    accuracy_lines, accuracies = forecaster.fit(correct)
+def fit_arms(
+    cases: Sequence[Case], names: Sequence[str], features: Vector, unit: float
+) -> dict[str, FittedArm]:
+    """`features` describes each question. Costs are divided by `unit`."""
+    scores = np.stack([scores_of(cases, name) for name in names], axis=1)
+    costs = np.stack([column(cases, name, "cost") for name in names], axis=1) / unit
+    forecaster = _Forecaster(features)
+    accuracy_lines, accuracies = forecaster.fit(scores)
     cost_lines, log_costs = forecaster.fit(np.log1p(costs))
     fitted = {}
-    for index, (name, column) in enumerate(zip(names, columns, strict=True)):
-        has = recorded[:, index]
+    for index, name in enumerate(names):
+        has, score = ~np.isnan(costs[:, index]), np.nan_to_num(scores[:, index])
         # The mean of logarithms understates a cost with a long tail, so shift it to give the true mean.
         shift = np.log((1 + costs[has, index]).mean() / np.exp(log_costs[has, index]).mean())
         cost_line = cost_lines[index].model_copy(update={"bias": rounded(cost_lines[index].bias + shift)})
         forecast = as_forecast(accuracies[:, index], log_costs[:, index] + shift)
-        arm, evidence = _fit_replies(name, cases, column, forecast, accuracy_lines[index], cost_line)
+        arm, evidence = _weigh_signals(name, cases, score, forecast, accuracy_lines[index], cost_line)
         fitted[name] = FittedArm(
             arm,
-            has,
             forecast,
             evidence,
-            correct[:, index],
-            np.array(
-                [
-                    case.row.score(True, [each.key] if each else [])
-                    for case, each in zip(cases, column, strict=True)
-                ]
-            ),
+            score,
+            np.where(has & np.isnan(column(cases, name, "score")), score, 1),
             costs[:, index],
-            np.array([each.input_tokens if each else 0 for each in column], dtype=float),
-            can_be_capped=all(each.response.calls == 1 for each in column if each),
+            column(cases, name, "input_tokens"),
+            can_be_capped=np.nanmax(column(cases, name, "calls")) <= 1,
         )
     return fitted
 
@@ -87,24 +75,20 @@ def fit_arms(cases: Sequence[Case], unit: float) -> dict[str, FittedArm]:
 class _Forecaster:
     """Predicts a number for each arm from the question's features."""
 
-    def __init__(self, features: Vector, recorded: Mask) -> None:
-        self._recorded, self._means = recorded, features.mean(axis=0)
-        self._scales = np.ones(features.shape[1])
-        self._scales[-SIZE_FEATURES:] = _SIZE_SPREAD / np.maximum(
-            features[:, -SIZE_FEATURES:].std(axis=0), 0.3
-        )
+    def __init__(self, features: Vector) -> None:
+        self._means, self._scales = features.mean(axis=0), np.ones(features.shape[1])
+        self._scales[-SIZE_FEATURES:] = _SIZE_SPREAD / features[:, -SIZE_FEATURES:].std(axis=0).clip(0.3)
         self._ridge = QuestionRidge((features - self._means) * self._scales)
 
     def fit(self, values: Vector) -> tuple[list[Line], Vector]:
-        """Each arm's line, and its leave-one-out predictions.
+        """Each arm's line, and its leave-one-out predictions. A value is NaN where the reply is missing.
 
         What all arms share, such as a hard topic, is easier to learn than how they differ, so each of the
         two gets its own penalty.
         """
-        recorded = self._recorded
-        means = values.sum(axis=0) / recorded.sum(axis=0)
-        centred = (values - means) * recorded
-        shared = centred.sum(axis=1, keepdims=True) / recorded.sum(axis=1, keepdims=True)
+        recorded, means = ~np.isnan(values), np.nanmean(values, axis=0)
+        centred = np.nan_to_num(values - means)
+        shared = centred.sum(axis=1, keepdims=True) / recorded.sum(axis=1, keepdims=True).clip(1)
         # A missing reply counts as 0, and the others are scaled up to make good the loss.
         own = (centred - shared) * recorded / recorded.mean(axis=0)
         (shared_weights, shared_fit), (own_weights, own_fit) = self._ridge.fit(shared), self._ridge.fit(own)
@@ -113,40 +97,34 @@ class _Forecaster:
         return lines, means + shared_fit + own_fit
 
 
-def _fit_replies(
-    name: str,
-    cases: Sequence[Case],
-    column: Sequence[Recording | None],
-    forecast: Forecast,
-    accuracy: Line,
-    log_cost: Line,
+def _weigh_signals(
+    name: str, cases: Sequence[Case], score: Vector, forecast: Forecast, accuracy: Line, log_cost: Line
 ) -> tuple[Arm, Evidence]:
-    """Weigh the signals in one arm's replies."""
-    replies = [each for each in column if each]
-    stands = np.array([each is not None and each.answer is not None for each in column])
-    signals = forecast_signals(forecast) | {
-        signal: np.array([each.signals[signal] if each else np.nan for each in column])
-        for signal in replies[0].signals
-    }
+    answers = np.array([case.answers.get(name, -1) for case in cases])
+    stands, read = answers >= 0, [case.signals.get(name, {}) for case in cases]
+    signals = {
+        signal: np.array([each.get(signal, np.nan) for each in read], dtype=float) for signal in SIGNAL_SCALES
+    } | forecast_signals(forecast)
     scales = {
         signal: (rounded(seen.mean()), rounded(max(seen.std(), SIGNAL_SCALES[signal])))
         for signal, values in signals.items()
         if len(seen := values[stands & ~np.isnan(values)]) and seen.min() < seen.max()
     }
     columns = [standardized(signals[signal], *scale) for signal, scale in scales.items()]
-    features = np.stack([np.ones(len(column)), *columns], axis=1)
-    correct = np.array([bool(each and each.correct) for each in column], dtype=float)
+    features = np.stack([np.ones(len(cases)), *columns], axis=1)[stands]
     penalties = np.array([_BIAS_PENALTY] + [_SIGNAL_PENALTY] * len(scales))
-    bias, *weights = map(
-        rounded, logistic(features[stands], correct[stands], penalties, np.zeros(len(penalties)))
-    )
+    bias, *weights = map(rounded, logistic(features, score[stands], penalties, np.zeros(len(penalties))))
 
-    own = [(case, each) for case, each in zip(cases, column, strict=True) if each and each.key == name]
+    replies = [case.replies[name] for case in cases if name in case.replies]
+    own = [case for case in cases if case.keys.get(name) == name and not case.replies[name].is_auto]
+    style = own[0].replies[name].style if own else AUTO
+    was_asked = style == NONE.name and any(each.asked_confidence for each in replies)
     arm = Arm(
-        candidate=replies[0].response.candidate,
-        style=own[0][1].response.style if own else None,
-        seen_open=any(case.row.kind == "open" for case, _ in own),
-        longest_output=max(each.response.output_tokens // each.response.calls for each in replies),
+        candidate=replies[0].candidate,
+        style=style,
+        asks_confidence=was_asked or "confidence" in scales,
+        seen_open=style == NONE.name or has_open(own),
+        longest_output=max(each.output_tokens // max(each.calls, 1) for each in replies),
         accuracy=accuracy,
         log_cost=log_cost,
         reliability=bias,
@@ -155,6 +133,5 @@ def _fit_replies(
             for (signal, (mean, spread)), weight in zip(scales.items(), weights, strict=True)
         },
     )
-    answers = np.array([each.answer or 0 if each else 0 for each in column])
-    tokens = np.array([each.response.output_tokens if each else 0 for each in column], dtype=float)
+    tokens = np.nan_to_num(column(cases, name, "output_tokens"))
     return arm, Evidence(stands, answers, arm.log_odds(signals), tokens)

@@ -28,17 +28,22 @@ def logistic(
     return fitted
 
 
-def ridge(features: Vector, targets: Vector, penalty: float) -> tuple[Vector, Vector]:
-    """The biases and weights for each column of `targets`. The penalty is on standardized features."""
+def ridge(features: Vector, targets: Vector, penalty: float) -> tuple[Vector, Vector, Vector]:
+    """The biases and weights for each column of `targets`, and each row's prediction if it is left out.
+
+    The penalty is on standardized features.
+    """
     if not len(features):
-        return np.zeros(targets.shape[1]), np.zeros((features.shape[1], targets.shape[1]))
+        return np.zeros(targets.shape[1]), np.zeros((features.shape[1], targets.shape[1])), targets
     means, target_means = features.mean(axis=0), targets.mean(axis=0)
-    centred = features - means
+    centred, deviations = features - means, targets - target_means
     gram = centred.T @ centred
     # The floor stops a feature that hardly varies here from being trusted where it varies more.
     variances = np.maximum(gram.diagonal() / len(features), (0.01 * means) ** 2 + 1e-6)
-    weights = np.linalg.solve(gram + np.diag(penalty * variances), centred.T @ (targets - target_means))
-    return target_means - means @ weights, weights
+    solver = centred @ np.linalg.inv(gram + np.diag(penalty * variances))
+    weights, leverage = solver.T @ deviations, np.einsum("ij,ij->i", solver, centred)[:, None]
+    left_out = target_means + (centred @ weights - leverage * deviations) / (1 - leverage)
+    return target_means - means @ weights, weights, left_out
 
 
 class QuestionRidge:
@@ -70,3 +75,9 @@ def rounded(value: float) -> float:
 
 def as_line(bias: float, weights: Vector) -> Line:
     return Line(bias=rounded(bias), weights=tuple(map(rounded, weights)))
+
+
+def mean_and_error(values: Vector) -> tuple[float, float]:
+    """The mean of the values that are not NaN, and its standard error. With none, both are NaN."""
+    known = values[~np.isnan(values)]
+    return (float(known.mean()), float(known.std() / len(known) ** 0.5)) if len(known) else (np.nan, np.nan)
