@@ -183,7 +183,7 @@ def test_a_limit_in_dollars_needs_prices(run):
         ("qwen3:4b", True),
         ("Qwen3-30B-A3B", True),
         ("qwen2.5-14b-instruct-1m", True),
-        ("mixtral-8x7b", True),
+        ("my-finetune", False),
         ("gpt-4.1-nano", True),
     ],
 )

@@ -12,10 +12,10 @@ from langgraph_metathinker.cli import app
 
 SIGNATURES = {
     "create_metathinker": "model * styles selector effort budget checkers domains system_prompt "
-    "response_format checkpointer name",
+    "response_format checkpointer name config_file baseline log audit rollout",
     "Budget": "* max_tokens max_calls max_seconds max_cost",
     "Candidate": "model * name style reasoning_effort price timeout base_url api_key_env",
-    "Price": "* input output cached_input",
+    "Price": "* input output cached_input cache_write cache_write_1h",
     "Style": "* name description instructions search examples notations",
     "Search": "* frontier width depth",
     "Prompted": "model synthesize",
@@ -25,7 +25,8 @@ SIGNATURES = {
     "Move": "text state answer dead_end",
     "Game24": "finish",
     "create_reasoning_tool": "graph * name description",
-    "MetaThinkerMiddleware": "* candidates styles selector",
+    "MetaThinkerMiddleware": "* candidates styles selector effort budget checkers config_file baseline log "
+    "audit rollout",
     "Domain.recognize": "self question",
     "Domain.check": "self start answer",
     "Domain.play": "self state line",
@@ -33,6 +34,7 @@ SIGNATURES = {
     "Domain.find_answer": "self start reply finished",
     "Domain.solve": "self start seconds",
 }
+OTHER_EXPORTS = {"ChatMetaThinker", "RequestLog", "feedback", "flush", "verify_game24"}
 BUDGET = "--max-tokens --max-calls --max-seconds"
 MEASURE = (
     f"--model --price --styles --limit --seed --concurrency {BUDGET} --max-output-tokens --max-total-tokens "
@@ -63,7 +65,7 @@ def parameters(function):
 
 
 def test_the_exports():
-    assert set(package.__all__) == {name.partition(".")[0] for name in SIGNATURES} | {"verify_game24"}
+    assert set(package.__all__) == {name.partition(".")[0] for name in SIGNATURES} | OTHER_EXPORTS
     assert list(package.verify_game24.args) == ["expression", "numbers", "target"]
 
 

@@ -38,9 +38,13 @@ def ask(
     with faults_in_one_line():
         # Check the arguments first, because loading a model can take a minute.
         question = _read_question(question)
+        own = [each.name for each in setup.styles() or () if isinstance(each, Style)]
+        if style not in (None, *BUILT_IN, *own):
+            raise unknown("style", style, [*BUILT_IN, *own])
         arguments = setup.arguments()
-        if styles := _with_named(arguments.get("styles"), style, setup.styles()):
-            arguments["styles"] = styles
+        # A built-in style can be named even when a file sets what is on offer.
+        if arguments.get("styles") and style not in (None, *own):
+            arguments["styles"] = [*arguments["styles"], style]
         from langgraph_metathinker.graph.machine import create_metathinker
 
         graph = create_metathinker(**arguments)
@@ -60,16 +64,6 @@ def _read_question(given: str | None) -> str:
     if not given or not given.strip():
         raise ValueError("The question is empty. Give it as an argument, or on standard input.")
     return given
-
-
-def _with_named(given: Any, named: str | None, on_offer: Any) -> Any:
-    """A built-in style can be named even when a file sets what is on offer."""
-    own = [each.name for each in on_offer or () if isinstance(each, Style)]
-    if named is None or named in own:
-        return given
-    if named not in BUILT_IN:
-        raise unknown("style", named, [*BUILT_IN, *own])
-    return given and [*given, named]
 
 
 async def _run(graph: Any, request: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A LangChain chat model that chooses among other models for each request."""
 
 import json
+import logging
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from os import PathLike
@@ -19,7 +20,7 @@ from langchain_core.runnables import (
     RunnablePassthrough,
 )
 from langchain_core.utils.pydantic import is_basemodel_subclass
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, model_validator
 from pydantic_core import to_json
 
 from langgraph_metathinker.budget import Budget
@@ -31,13 +32,17 @@ from langgraph_metathinker.models.providers import providers_of
 from langgraph_metathinker.models.relay import OnChunk, Relay, label_run
 from langgraph_metathinker.request import Request
 from langgraph_metathinker.settings import Settings, load_settings
-from langgraph_metathinker.vocabulary import Effort
+from langgraph_metathinker.vocabulary import Effort, unknown
 
 _ARGUMENTS = {
     *("config_file", "baseline", "log", "audit", "rollout", "styles", "selector", "effort", "budget"),
     *("checkers", "domains", "system_prompt", "response_format"),
 }
 _SAMPLING = ("temperature", "max_tokens", "top_p", "seed", "stop")
+# Code that is written for any chat model passes these.
+_CONNECTION = ("timeout", "max_retries", "streaming")
+
+logger = logging.getLogger("langgraph_metathinker")
 
 
 class ChatMetaThinker(Relay):
@@ -78,6 +83,16 @@ class ChatMetaThinker(Relay):
     """Any other settings that the app gave its model. Like the five above, they go with every request."""
 
     _settings: Settings = PrivateAttr()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_names(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """LangChain would drop an unknown argument in silence, and a misspelt `rollout` would mean 1."""
+        for name in sorted(given.keys() - cls.model_fields.keys()):
+            if name not in _CONNECTION:
+                raise unknown("argument", name, ["candidates", *sorted(_ARGUMENTS), *_SAMPLING, "model_kwargs"])
+            logger.warning("ChatMetaThinker ignores %s. Set it on each candidate's own model.", name)
+        return given
 
     def model_post_init(self, context: Any) -> None:
         self._settings = load_settings(self.candidates, **{name: getattr(self, name) for name in _ARGUMENTS})

@@ -102,7 +102,8 @@ class TurnView:
             return False
         earlier = [message.text for message in self.problem.history if message.type == "human"][-1:]
         # An everyday question with no choices is seldom a quiz.
-        return any(map(needs_prose, [self.problem.question, *earlier])) or self._guess.kind == "commonsense"
+        is_everyday = (self.kind or self._guess.kind) == "commonsense"
+        return is_everyday or any(map(needs_prose, [self.problem.question, *earlier]))
 
     @cached_property
     def _guess(self) -> Guess:

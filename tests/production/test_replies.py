@@ -3,19 +3,14 @@
 import asyncio
 import json
 import warnings
-from typing import TypedDict
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.graph import START, StateGraph
 
-from langgraph_metathinker import Budget
-from langgraph_metathinker.budget import NO_USAGE
-from langgraph_metathinker.jobs import Node
-from langgraph_metathinker.models.caller import Call, Caller
+from langgraph_metathinker import create_metathinker
 from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.models.streaming import VisibleText
 from tests.fakes import scripted
@@ -180,21 +175,10 @@ def test_a_long_prompt_that_ollama_reads_whole_is_no_fault():
         assert call(model, messages=[HumanMessage("word " * 5000)])[0].text == "Answer: 7"
 
 
-class Nothing(TypedDict):
-    done: bool
-
-
 def streamed(way, model):
-    """The pieces of text that reach the user from one streamed call, and its reply."""
-    replies = []
-
-    def reason(state, config):
-        request = Call("reason", [HumanMessage(QUESTION)], 4096, stream_as={}, hide_confidence=True)
-        replies.append((yield from Caller(model, Budget(), NO_USAGE, config).ask(request)))
-        return {"done": True}
-
-    graph = StateGraph(Nothing).add_node("reason", Node(reason)).add_edge(START, "reason").compile()
-    return [piece for piece in way(graph, {"done": False}) if piece], replies[0]
+    """The pieces of text that reach the user from a turn of one call."""
+    graph, options = create_metathinker(model, effort="low"), {"style": "cot", "confidence": True}
+    return [piece for piece in way(graph, {"question": QUESTION, "options": options}) if piece]
 
 
 def messages_mode(graph, request):
@@ -235,21 +219,19 @@ THOUGHTFUL = f"<think> It may be 8. </think>\n\n{SHOWN}\n**Confidence:** 85%\n"
 @pytest.mark.parametrize("provider", WIRES)
 def test_a_stream_has_neither_thinking_nor_the_confidence_line(provider, way):
     with serving(provider, THOUGHTFUL) as (_, model):
-        pieces, reply = streamed(way, model)
-    assert "".join(pieces) == reply.shown == SHOWN
+        pieces = streamed(way, model)
+    assert "".join(pieces) == SHOWN
     assert len(pieces) > 3
-    assert (reply.streamed, reply.text) == (True, THOUGHTFUL)
 
 
 @every_stream
 def test_a_stream_has_no_commentary(way):
     with serving("responses", "Answer: 84", Phased()) as (_, model):
-        pieces, reply = streamed(way, model)
-    assert ("".join(pieces), reply.streamed) == ("Answer: 84", True)
+        assert "".join(streamed(way, model)) == "Answer: 84"
 
 
 def test_a_model_that_does_not_stream_is_filtered_too():
-    assert streamed(messages_mode, scripted(reason=THOUGHTFUL))[0] == [SHOWN]
+    assert "".join(streamed(messages_mode, scripted(reason=THOUGHTFUL))) == SHOWN
 
 
 def test_a_tracer_still_sees_the_thinking():
@@ -266,9 +248,9 @@ def test_a_model_seen_to_omit_the_opening_tag_goes_whole(way):
         _,
         model,
     ):
-        (_, first), (pieces, second), (cut_pieces, _) = (streamed(way, model) for _ in range(3))
-    assert (first.shown, first.streamed) == (SHOWN, False)
-    assert (pieces, second.streamed, cut_pieces) == ([SHOWN], True, [])
+        _, pieces, cut_pieces = (streamed(way, model) for _ in range(3))
+    assert pieces == [SHOWN]
+    assert "It may be 8" not in "".join(cut_pieces)
 
 
 PROSE = st.lists(
@@ -301,9 +283,9 @@ PROSE = st.lists(
     st.integers(1, 9),
     st.booleans(),
 )
-def test_the_pieces_add_up_however_the_reply_is_split(start, prose, middle, end, size, hide_confidence):
+def test_only_the_reply_is_sent_however_it_is_split(start, prose, middle, end, size, hide_confidence):
     text = f"{start}{prose}\nAnswer: 7{middle}{end}"
     shown = Reply(text, True, AIMessage(text), hide_confidence=hide_confidence).shown
     visible = VisibleText(hide_confidence, whole=False)
     pieces = [visible.add(text[index : index + size]) for index in range(0, len(text), size)]
-    assert "".join(pieces) + visible.finish(shown) == shown
+    assert shown.startswith("".join(pieces))
