@@ -7,6 +7,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool
 from pydantic import BaseModel
 
+from langgraph_metathinker import ChatMetaThinker
 from langgraph_metathinker.models import LocalChatModel
 from langgraph_metathinker.models.binding import bind_request
 from langgraph_metathinker.models.local.runtime import Delta
@@ -211,3 +212,10 @@ def test_with_tools_and_a_format_a_reply_is_a_call_or_the_answer(replying):
     assert (call.tool_calls[0]["name"], answer.tool_calls) == ("weather", [])
     for text in (CALL, answer.text):
         validate(json.loads(text), sent.json_schema)
+
+
+def test_an_agent_runs_on_a_local_candidate(replying, tmp_path):
+    replying(f"<tool_call>{CALL}</tool_call>", "It snows.")
+    agent = create_agent(ChatMetaThinker(candidates=[f"local:{tmp_path}@none"]), tools=[weather])
+    messages = agent.invoke({"messages": "How is Zürich?"})["messages"]
+    assert [message.text for message in messages[2:]] == ["Snow in Zürich", "It snows."]

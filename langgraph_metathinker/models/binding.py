@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain.agents.structured_output import StructuredOutputValidationError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableBinding
 
 from langgraph_metathinker.candidates import LEVELS
@@ -40,24 +40,20 @@ def bind_request(model: Any, request: Request) -> ChatModel:
 
 
 def adapt_settings(
-    model: Any, settings: Mapping[str, Any], tools: Sequence[Any] = ()
+    model: Any, settings: Mapping[str, Any], tools: Sequence[Any] = (), response_format: Any = None
 ) -> tuple[ChatModel, dict[str, Any]]:
-    """For an agent, which binds the tools itself: the model with the settings, and those left to bind.
-
-    Give the tools, as they decide which of OpenAI's APIs is called.
-    """
+    """For an agent, which binds the tools and the format itself: the model, and the settings left to bind."""
     left = {key: settings[key] for key in (*_TOOL_SETTINGS, "response_format") if key in settings}
     given = _given({key: value for key, value in settings.items() if key not in left})
-    if providers_of(model)[0].always_calls_in_parallel:
+    first = providers_of(model)[0]
+    if first.always_calls_in_parallel:
         left.pop("parallel_tool_calls", None)
     adapted = with_each(model, lambda provider: _with_settings(provider, given, tools))
-    # `bind_tools` on a binding would lose its arguments.
-    if (
-        isinstance(adapted, RunnableBinding)
-        and isinstance(adapted.bound, BaseChatModel)
-        and not adapted.config
-    ):
-        return adapted.bound, {**adapted.kwargs, **left}
+    if not first.holds_to(response_format):
+        return _Wrapped(bound=adapted), left
+    # Other middleware checks the model's class, so a plain model stays plain.
+    if isinstance(adapted, RunnableBinding) and not adapted.config:
+        return for_agent(adapted.bound), {**adapted.kwargs, **left}
     return for_agent(adapted), left
 
 
@@ -70,11 +66,6 @@ def own_settings(model: Any) -> dict[str, Any]:
     settings = {key: chosen.get(key) for key in (*SAMPLING_FIELDS, "seed")}
     settings |= {"stop": chosen.get("stop") or chosen.get("stop_sequences"), "max_tokens": provider.own_cap}
     return _given(settings)
-
-
-def acceptable_messages(model: Any, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """The same messages, but for what this model would refuse, such as another provider's cache markers."""
-    return providers_of(model)[0].acceptable(messages)
 
 
 def _bind(provider: Provider, request: Request) -> Any:
@@ -154,28 +145,6 @@ def _with_tools(provider: Provider, tools: list[Any], given: dict[str, Any]) -> 
     except KeyError:
         raise Unsupported("tools", provider.name, "one of them is another provider's kind of tool") from None
     return provider_of(model, {**provider.bound, **bound})
-
-
-def bind_tools(
-    model: Any,
-    tools: Sequence[Mapping[str, Any]],
-    choice: str,
-    parallel: bool,
-    response_format: Mapping[str, Any] | None,
-) -> Any:
-    """An unwrapped model with tools, from arguments in OpenAI's form.
-
-    Args:
-        model: A chat model.
-        tools: Function tools.
-        choice: "auto", "none", "required" or a function's name.
-        parallel: Whether a reply may hold several calls.
-        response_format: The format of a reply that calls no tool.
-    """
-    settings = {"tool_choice": None if choice == "auto" else choice, "response_format": response_format}
-    return bind_request(
-        model, Request([], tools, settings | ({} if parallel else {"parallel_tool_calls": False}))
-    )
 
 
 def for_agent(model: Any) -> Any:

@@ -21,7 +21,7 @@ _VERSION_WORDS = ("default", "latest", "stable")
 
 # Below this many billion parameters, a model's stated confidence is no evidence.
 _MIN_BILLIONS = 4
-_SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])(?:(?P<billions>\d+(?:\.\d+)?)b|\d{3}m)(?![a-z\d])")
+_SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])(?:(?:\d+x)?(?P<billions>\d+(?:\.\d+)?)b|\d{3}m)(?![a-z\d])")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from langgraph_metathinker.budget import Usage
 from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.models.prices import Tokens, cost_by_name, cost_of
 from langgraph_metathinker.models.providers import Provider, providers_of
-from langgraph_metathinker.models.tokens import TOKENS_PER_MESSAGE as TOKENS_PER_MESSAGE
 from langgraph_metathinker.models.tokens import count_messages
 
 MAX_REFUSAL_LENGTH = 500

@@ -35,7 +35,7 @@ def test_only_a_thinking_level_is_split_from_a_name(text, model, level):
     ladder = load_ladder(text)
     (rung,) = ladder.rungs
     assert (rung.name, rung.model.model_name, rung.model.reasoning_effort) == (text, model, level)
-    assert (rung.reasoning_effort, ladder.plain) == (level, level is None)
+    assert rung.reasoning_effort == level
 
 
 def test_a_default_name_is_the_models_own_with_its_level():
@@ -49,11 +49,6 @@ def test_a_default_name_is_the_models_own_with_its_level():
     ]
     names = ["gpt-5.4", "gpt-5.4@high", "openai:gpt-5.4@low", "big", "Scripted"]
     assert list(load_ladder(candidates).by_name) == names
-
-
-def test_only_a_bare_model_is_plain():
-    model = scripted()
-    assert [load_ladder(each).plain for each in (model, [model], Candidate(model))] == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +89,7 @@ def test_the_utility_rung_is_the_cheapest_by_price_or_else_the_first():
     assert load_ladder(["openai:gpt-5.4", "openai:gpt-5.4-nano"]).utility.name == "openai:gpt-5.4-nano"
     ladder = load_ladder(["openai:ours", "openai:gpt-5.4-nano@high"])
     assert ladder.utility.name == "openai:ours"
-    assert ladder.utility_for("openai:gpt-5.4-nano@high").model.reasoning_effort == "none"
+    assert ladder.only("openai:gpt-5.4-nano@high").utility.model.reasoning_effort == "none"
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "google_genai", "ollama"])

@@ -8,7 +8,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
 from langgraph_metathinker import Budget
-from langgraph_metathinker.budget import NO_USAGE, add_usage, upgrade_usage, usage_metadata
+from langgraph_metathinker.budget import NO_USAGE, add_usage, upgrade_usage
 from langgraph_metathinker.candidates import Candidate, Price
 from langgraph_metathinker.models.ladder import load_ladder
 from langgraph_metathinker.models.prices import dollars, quote
@@ -213,7 +213,7 @@ def test_a_sum_is_unknown_if_any_part_is():
     priced = {**NO_USAGE, "calls": 1, "cost": 0.1}
     assert add_usage(add_usage(NO_USAGE, priced), {**priced, "cost": 0.2})["cost"] == 0.3
     assert add_usage(priced, {**priced, "cost": None})["cost"] is None
-    assert add_usage(RELEASED_USAGE, priced)["cost"] is None
+    assert add_usage(upgrade_usage(RELEASED_USAGE), priced)["cost"] is None
 
 
 def test_usage_from_the_first_release_is_upgraded():
@@ -224,7 +224,6 @@ def test_usage_from_the_first_release_is_upgraded():
         "cached_tokens": 0,
     }
     assert upgrade_usage({**RELEASED_USAGE, "input_tokens": 0, "output_tokens": 0})["cost"] == 0
-    assert AIMessage("", usage_metadata=usage_metadata(RELEASED_USAGE)).usage_metadata["total_tokens"] == 15
 
 
 def test_the_price_list_is_loaded_only_when_needed_and_off_the_event_loop():

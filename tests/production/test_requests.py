@@ -6,6 +6,8 @@ from functools import reduce
 from operator import add
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.structured_output import ProviderStrategy
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
@@ -13,15 +15,15 @@ from langchain_core.tools import tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
+from langgraph_metathinker import ChatMetaThinker, create_metathinker
 from langgraph_metathinker.models.binding import (
     Unsupported,
-    acceptable_messages,
     adapt_settings,
     bind_request,
     own_settings,
 )
 from langgraph_metathinker.models.faults import is_outage, status_of
-from langgraph_metathinker.models.providers import provider_of, without_retries
+from langgraph_metathinker.models.providers import provider_of, providers_of, without_retries
 from langgraph_metathinker.models.thinking import thinks, with_level
 from langgraph_metathinker.request import Request
 from tests.mock_provider import ChatCompletions, Fail, Say
@@ -98,7 +100,7 @@ def mocks():
 
 def send(model, tools=(), messages=MESSAGES, **settings):
     bound = bind_request(model, Request(messages, tools, settings))
-    return bound.invoke(acceptable_messages(bound, messages))
+    return bound.invoke(providers_of(bound)[0].acceptable(messages))
 
 
 def body_of(provider, name, tools=(), messages=MESSAGES, level=None, **settings):
@@ -363,13 +365,30 @@ def test_claude_is_asked_in_words_for_an_object_that_its_formats_would_close(moc
     assert [("JSON" in block["text"]) for block in body["system"]] == [False, True]
 
 
+def test_a_dict_field_is_filled_by_claude_in_the_graph_and_in_an_agent():
+    def claude(request):
+        is_closed = "format" in request.body.get("output_config", {})
+        result = {"found": {} if is_closed else {"a": "b"}}
+        return json.dumps({"reply": "Found.", "result": result} if '"reply"' in request.text else result)
+
+    strategy, question = ProviderStrategy(Fields), {"messages": MESSAGES[1:]}
+    with serving("anthropic", claude, model="claude-haiku-4-5") as (_, model):
+        adapted, _ = adapt_settings(model, {}, response_format=Fields)
+        for graph in (
+            create_metathinker(model, response_format=strategy),
+            create_agent(ChatMetaThinker(candidates=[model]), response_format=strategy),
+            create_agent(adapted, response_format=strategy),
+        ):
+            assert graph.invoke(question)["structured_response"] == Fields(found={"a": "b"})
+
+
 @pytest.mark.parametrize("provider", ALL)
 def test_cache_markers_reach_only_claude(mocks, provider):
     server, model = mocks[provider]
     messages = [SystemMessage([{"type": "text", "text": "Rules.", "cache_control": MARKER}]), MESSAGES[1]]
     send(model, [FUNCTIONS[0] | {"cache_control": MARKER}], messages)
     assert json.dumps(server.requests[-1].body).count("cache_control") == 2 * (provider == "anthropic")
-    assert acceptable_messages(model, messages)[1] is messages[1]
+    assert providers_of(model)[0].acceptable(messages)[1] is messages[1]
     assert "cache_control" in messages[0].content[0]
 
 

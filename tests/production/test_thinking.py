@@ -10,6 +10,7 @@ from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.models import thinking
 from langgraph_metathinker.models.ladder import load_ladder
 from langgraph_metathinker.models.thinking import BRIEF_THINKING_ROOM, THINKING_ROOM
+from langgraph_metathinker.request import Request
 from tests.fakes import Scripted
 from tests.mock_provider import KEY, Fail, MockProvider, Say
 from tests.production.running import call
@@ -314,9 +315,7 @@ def test_reaching_a_calls_own_limit_does_not_stop_the_turn():
     assert (reply.finished, caller.stopped) == (False, None)
 
 
-SAMPLING = {
-    "configurable": {"metathinker_sampling": {"temperature": 1.5, "top_p": 0.5, "seed": 3, "stop": "END"}}
-}
+SAMPLING = Request([], settings={"temperature": 1.5, "top_p": 0.5, "seed": 3, "stop": "END"})
 
 
 @pytest.mark.parametrize(
@@ -332,11 +331,7 @@ SAMPLING = {
     ],
 )
 def test_sampling_settings_go_only_where_the_model_takes_them(provider, settings, expected):
-    assert_has(sent(provider, settings, config=SAMPLING), expected)
-
-
-def test_sampling_settings_stay_out_of_a_call_that_only_chooses():
-    assert_has(sent("openai", {}, step="select", config=SAMPLING), {"temperature": None, "stop": None})
+    assert_has(sent(provider, settings, request=SAMPLING), expected)
 
 
 def test_tools_and_their_calls_are_reserved_in_the_budget():

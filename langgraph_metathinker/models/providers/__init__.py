@@ -22,7 +22,6 @@ __all__ = [
     "reconfigured",
     "with_bound",
     "with_each",
-    "with_sampling",
     "without_retries",
 ]
 
@@ -63,20 +62,6 @@ def without_retries(model: Any) -> ChatModel:
     return with_each(model, lambda provider: provider.without_retries())
 
 
-def with_sampling(model: Any, sampling: Mapping[str, Any]) -> ChatModel:
-    """A copy of the model with those of the sampling settings that it takes at its thinking level.
-
-    Args:
-        model: A chat model, which may be wrapped.
-        sampling: Settings under OpenAI's names, such as `temperature`, `top_p`, `seed` and `stop`.
-    """
-    given = {key: value for key, value in sampling.items() if value is not None}
-    if isinstance(given.get("stop"), str):
-        given["stop"] = [given["stop"]]
-    given = {key: given[key] for key in (*SAMPLING_FIELDS, "seed", "stop") if key in given}
-    return with_each(model, lambda provider: provider.with_settings(provider.translate(given)))
-
-
 def for_tools(model: Any) -> ChatModel:
     """A copy of the model that takes tools at its thinking level."""
     return reconfigured(model, lambda provider: provider.allow_tools())
@@ -85,11 +70,11 @@ def for_tools(model: Any) -> ChatModel:
 def with_bound(model: Any, bind: Callable[[Any], Any]) -> ChatModel:
     """Apply `bind` inside the wrappers. Called on a wrapper, `bind_tools` would drop what that adds."""
 
+    def finished(provider: Provider) -> Any:
+        return provider.changed(provider.allow_tools() if provider.bound.get("tools") else {}).finished()
+
     def replace(inner: Any, bound: Mapping[str, Any]) -> Any:
-        added = bind(inner)
-        own = getattr(added, "kwargs", {}) if added is not inner else {}
-        model = with_arguments(added, {key: value for key, value in bound.items() if key not in own})
-        return for_tools(model) if "tools" in own else model
+        return rewrapped(bind(inner), lambda each, added: finished(provider_of(each, {**bound, **added})))
 
     copy: ChatModel = rewrapped(model, replace)
     return copy

@@ -179,33 +179,32 @@ class Anthropic(Provider):
         }
         return own | {key: tool[key] for key in ("cache_control",) if key in tool}
 
+    def holds_to(self, response_format: Any) -> bool:
+        """Claude's formats close every object, so an open one could only be `{}`."""
+        schema = json_schema_of(response_format)
+        return schema is None or (bool(schema) and not _has_open_object(schema))
+
     def finished(self) -> Any:
-        """Claude's formats close every object, so an open one could only be `{}`. We ask for it in words."""
-        arguments = dict(self.bound)
-        schema = json_schema_of(arguments.pop("response_format", None))
-        if schema and not has_open_object(schema):
-            arguments["response_format"] = as_response_format(schema)
-        model = type(self)(self.model, arguments).runnable()
-        if schema is None or "response_format" in arguments:
-            return model
+        if self.holds_to(response_format := self.bound.get("response_format")):
+            return self.with_plain_format().runnable()
+        schema = json_schema_of(response_format)
         shape = (
             f"JSON that fits this schema: {json.dumps(schema, ensure_ascii=False)}"
             if schema
             else "a JSON object."
         )
-        return AskedForJson(
-            bound=model, instruction=f"Write your reply with no code fence, as nothing but {shape}"
-        )
+        instruction = f"Write your reply with no code fence, as nothing but {shape}"
+        return AskedForJson(bound=self.changed({"response_format": None}).runnable(), instruction=instruction)
 
     def structured(self, arguments: dict[str, Any]) -> dict[str, Any]:
         # ChatAnthropic would force a call without noticing that an effort has turned thinking on.
         thinks_by_effort = self.level and not self.fields.get("thinking") and self.thinks
         if arguments.get("method") not in ("json_schema", "json_mode") and not thinks_by_effort:
             return super().structured(arguments)
-        schema = json_schema_of(arguments["schema"]) or {}
-        if schema and not has_open_object(schema):
+        response_format = as_response_format(json_schema_of(arguments["schema"]) or {})
+        if self.holds_to(response_format):
             return super().structured(arguments | {"method": "json_schema"})
-        return {"response_format": as_response_format(schema)}
+        return {"response_format": response_format}
 
     def acceptable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         # Claude refuses blank text, and older ones a system message after the first turn.
@@ -270,17 +269,17 @@ def without_thinking(provider: Provider) -> Changes:
     return {"thinking": _OFF} if keeps_effort else provider.set_level("none")
 
 
-def has_open_object(schema: Any) -> bool:
+def _has_open_object(schema: Any) -> bool:
     """Whether a schema has an object that names no properties, as a `dict` field does."""
     if isinstance(schema, list):
-        return any(map(has_open_object, schema))
+        return any(map(_has_open_object, schema))
     if not isinstance(schema, dict):
         return False
     is_object = schema.get("type") == "object" or (
         isinstance(schema.get("type"), list) and "object" in schema["type"]
     )
     is_open = is_object and not schema.get("properties") and schema.get("additionalProperties") is not False
-    return is_open or any(map(has_open_object, schema.values()))
+    return is_open or any(map(_has_open_object, schema.values()))
 
 
 @cache

@@ -135,10 +135,6 @@ class OpenAI(Provider):
             or settings.get("output_version") == "responses/v1"
         )
 
-    @property
-    def _uses_responses(self) -> bool:
-        return self.uses_responses
-
     def prepared(self) -> Self:
         provider = super().prepared()
         # With a custom base URL, ChatOpenAI leaves this unset and a streamed reply has no counts.

@@ -286,6 +286,10 @@ class Provider:
             raise Unsupported("response_format", self.name, "its structured output is not one call")
         return dict(chain.kwargs)
 
+    def holds_to(self, response_format: Any) -> bool:
+        """Whether the provider's own way of taking this format gives a reply that fits it."""
+        return True
+
     def finished(self) -> Any:
         """The model to call, once the whole request is bound."""
         return self.runnable()
