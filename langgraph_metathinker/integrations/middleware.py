@@ -32,7 +32,7 @@ from langgraph_metathinker.graph import loop
 from langgraph_metathinker.graph.plain import INSTRUCTIONS_KEY
 from langgraph_metathinker.graph.respond import labels
 from langgraph_metathinker.jobs import Job, Routine, adrive, drive, function_job
-from langgraph_metathinker.models.binding import acceptable_messages, adapt_settings, for_agent, own_settings
+from langgraph_metathinker.models.binding import adapt_settings, for_agent, own_settings
 from langgraph_metathinker.models.ladder import Ladder, as_rung
 from langgraph_metathinker.models.providers import providers_of
 from langgraph_metathinker.models.relay import label_run
@@ -206,8 +206,9 @@ class _Sender:
             if (cap := own_settings(model).get("max_tokens")) and given.get("max_tokens"):
                 given["max_tokens"] = min(cap, given["max_tokens"])
             if type(providers_of(model)[0]) is not type(providers_of(step.model)[0]):
-                messages = acceptable_messages(model, messages)
-            model, settings = adapt_settings(model, given, step.tools)
+                messages = providers_of(model)[0].acceptable(messages)
+            schema = getattr(step.response_format, "schema", None)
+            model, settings = adapt_settings(model, given, step.tools, schema)
         system = messages[0] if messages and isinstance(messages[0], SystemMessage) else None
         history: Any = list(messages[1:] if system else messages)
         sent = step.override(model=model, model_settings=settings, system_message=system, messages=history)
