@@ -11,7 +11,7 @@ import json
 import threading
 import time
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 from langchain_core.messages import convert_to_messages
@@ -22,7 +22,7 @@ from examples.helpdesk import app
 from examples.helpdesk.replay import PORT, REPLIES, Replay, completion, request_key
 from langgraph_metathinker.models.local.llama_cpp import LlamaCpp
 from langgraph_metathinker.models.local.runtime import Request
-from langgraph_metathinker.models.local.tool_calls import as_text_messages, call_schema, read_calls
+from langgraph_metathinker.models.local.tool_calls import as_text_messages, read_calls, reply_schema
 from langgraph_metathinker.models.local.weights import model_folder
 
 PAST_TICKETS = Path(__file__).with_name("past-tickets.jsonl")
@@ -35,7 +35,7 @@ MODELS = {
 }
 
 
-@cache
+@lru_cache(maxsize=1)
 def runtime(model):
     weights, quantization = MODELS[model]
     return LlamaCpp(model_folder(weights), quantization, context_tokens=1024)
@@ -51,7 +51,7 @@ def live_reply(body):
         temperature=body["temperature"],
         stop=None,
         thinking=False,
-        json_schema=call_schema(tools) if tools else schema,
+        json_schema=reply_schema(tools, None) if tools else schema,
     )
     started = time.perf_counter()
     deltas = list(model.stream(request))
