@@ -85,10 +85,16 @@ def load_model(model: str | ChatModel) -> ChatModel:
     return model if isinstance(model, BaseChatModel) else cast(ChatModel, load_ladder(model).rungs[0].model)
 
 
+def is_too_small_for_confidence(candidate: Candidate) -> bool:
+    """True if the model's name gives a size under 4B parameters."""
+    size = _SIZE_IN_NAME.search(model_name(candidate.model).lower())
+    return size is not None and float(size["billions"] or 0) < _MIN_BILLIONS
+
+
 def states_useful_confidence(candidate: Candidate) -> bool:
     """False for a model under 4B parameters, and for a self-hosted one whose name gives no size."""
-    if size := _SIZE_IN_NAME.search(model_name(candidate.model).lower()):
-        return float(size["billions"] or 0) >= _MIN_BILLIONS
+    if _SIZE_IN_NAME.search(model_name(candidate.model).lower()):
+        return not is_too_small_for_confidence(candidate)
     return not providers_of(candidate.model)[0].is_self_hosted
 
 

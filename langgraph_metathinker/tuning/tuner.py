@@ -9,6 +9,7 @@ from statistics import fmean
 from langchain_core.messages import ToolMessage
 
 from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
+from langgraph_metathinker.models.ladder import is_too_small_for_confidence
 from langgraph_metathinker.tuning import pricing
 from langgraph_metathinker.tuning.collected import Collected, Response
 from langgraph_metathinker.tuning.datasets import FeatureSample
@@ -208,6 +209,7 @@ class Tuner:
             arm
             for arm in study.rounds.survivors
             if study.arms[arm].style == NONE and arm != fixed.baseline and costs.get(arm, chosen) < chosen
+            if not is_too_small_for_confidence(self.conditions.rung(arm))
         ]
         best = sorted(cheaper, key=scores.__getitem__, reverse=True)[: _CONFIDENT_RUNGS - 1]
         arms = [
