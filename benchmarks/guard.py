@@ -63,7 +63,7 @@ class Baseline:
 
 
 def new_watch(allowed: float = 0) -> Watch:
-    return Watch(Terms(baseline="", candidates=[], verdict=None, max_loss=1, allowance=allowed, tuned_rows=0))
+    return Watch(Terms(is_kept=False, max_loss=1, allowance=allowed, tuned_rows=0))
 
 
 def play(watch: Watch, losses: list[int], costs: np.ndarray | None = None) -> float:

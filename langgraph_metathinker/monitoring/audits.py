@@ -3,32 +3,31 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
 
+from langgraph_metathinker.answers import same_answer
 from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
 from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.chat_format import message_to_json
-from langgraph_metathinker.grading import grade_reply
+from langgraph_metathinker.grading import grade_reply, is_free_text
 from langgraph_metathinker.jobs import drive
 from langgraph_metathinker.models.ladder import Ladder
 from langgraph_metathinker.models.prices import dollars
 from langgraph_metathinker.request import Group, Request
 from langgraph_metathinker.results import Reasoning
 
-Answer = Callable[[Request, Group], AIMessage]
-"""Runs one side, with no log, callbacks or streaming."""
 
-_GRADING_TRIES = 2
-
-
-class NoVerdict(Exception):
-    """The judge could not say whether two replies agree."""
+class AuditFailed(Exception):
+    """The judge gave no verdict, or another candidate answered in the baseline's place."""
 
 
-class BaselineFailed(Exception):
-    """Another candidate answered in the baseline's place, so there is nothing to compare with."""
+class Side(NamedTuple):
+    """What one side of the rollout made of a request."""
+
+    reply: AIMessage
+    reasoning: Reasoning
 
 
 def is_baseline_reply(reasoning: Reasoning, baseline: str) -> bool:
@@ -39,7 +38,7 @@ def is_baseline_reply(reasoning: Reasoning, baseline: str) -> bool:
 
 @dataclass
 class Audit:
-    """One audit.
+    """One audit. `answer` runs a side with no log, callbacks or streaming.
 
     Two replies of the baseline may differ too, so a difference alone is no loss. Where the two sides differ,
     the baseline is asked once more. The loss is 1 if that reply sides with the baseline's first, -1 if it
@@ -48,73 +47,74 @@ class Audit:
     """
 
     request: Request
-    reply: AIMessage
-    reasoning: Reasoning
-    group: Group
-    answer: Answer
+    served: Side
+    answer: Callable[[Request, Group], AIMessage]
     ladder: Ladder
     baseline: str
     judge: Candidate
 
     _spent: Usage = field(default_factory=NO_USAGE.copy, init=False)
-    _text: dict[str, Any] = field(default_factory=dict, init=False)
+    _reference: Side | None = field(default=None, init=False)
 
     def run(self, *, with_text: bool) -> dict[str, Any]:
         """The audit's part of its row. One that fails still counts what it spent."""
-        row: dict[str, Any] = dict.fromkeys(("differs", "loss", "error", "tuned_cost", "baseline_cost"))
+        row: dict[str, Any] = dict.fromkeys(("loss", "error", "tuned_cost", "baseline_cost", "reference"))
         try:
-            self._compare(row)
+            row["loss"], row["tuned_cost"], row["baseline_cost"] = self._compare()
         except Exception as error:
             row["error"] = type(error).__name__
             if reasoning := getattr(error, "reasoning", None):
                 self._charge(reasoning["usage"])
-        return {**row, "cost": self._spent["cost"], "text": json.dumps(self._text) if with_text else None}
+        if with_text and self._reference:
+            reply, reasoning = self._reference
+            written = {"reply": message_to_json(reply), "model": self.baseline, "usage": reasoning["usage"]}
+            row["reference"] = json.dumps(written)
+        return {**row, "cost": self._spent["cost"]}
 
-    def _compare(self, row: dict[str, Any]) -> None:
-        cost = self.reasoning["usage"]["cost"]
-        if self.group == "tuned" and is_baseline_reply(self.reasoning, self.baseline):
-            # The policy ended at the baseline, so both sides are in hand.
-            own = [each for each in self.reasoning["attempts"] if each["candidate"] == self.baseline]
-            row.update(differs=False, loss=0, tuned_cost=cost, baseline_cost=own[-1]["usage"]["cost"])
-            return
-        other = self._ask("control" if self.group == "tuned" else "tuned")
-        reasoning = other.response_metadata["reasoning"]
-        written = {"reply": message_to_json(other), "model": reasoning["candidate"]}
-        written |= {"usage": reasoning["usage"], "seconds": reasoning["usage"]["seconds"]}
-        if self.group == "tuned":
-            tuned, first, self._text["baseline"] = self.reply, other, written
-            row.update(tuned_cost=cost, baseline_cost=self._warm_cost(reasoning))
+    def _compare(self) -> tuple[int, float | None, float | None]:
+        """The loss, the policy's cost and the baseline's."""
+        served, cost = self.served.reasoning, self.served.reasoning["usage"]["cost"]
+        if served["group"] == "control":
+            tuned, first = self._ask("tuned"), self.served
+            costs = self._warm_cost(tuned.reasoning), cost
+        elif is_baseline_reply(served, self.baseline):  # the policy ended there, so both sides are in hand
+            own = [each for each in served["attempts"] if each["candidate"] == self.baseline]
+            return 0, cost, own[-1]["usage"]["cost"]
         else:
-            tuned, first, self._text["tuned"] = other, self.reply, written
-            row.update(tuned_cost=self._warm_cost(reasoning), baseline_cost=cost)
+            tuned, first = self.served, self._ask("control")
+            costs, self._reference = (cost, self._warm_cost(first.reasoning)), first
 
+        if tuned.reasoning["status"] == "verified" != first.reasoning["status"]:
+            return 0, None, None  # it is shown to be right and the baseline's is not, which is worth its cost
         # Both ways round. If a judge asks only whether a reply is as good, one way would blame the policy for
         # the baseline's own bad luck.
-        row["differs"] = not (self._agrees(tuned, first) and self._agrees(first, tuned))
-        second = self._ask("control") if row["differs"] else None
-        row["loss"] = self._agrees(first, second) - self._agrees(tuned, second) if second else 0
+        if self._agrees(tuned, first) and self._agrees(first, tuned):
+            return 0, *costs
+        second = self._ask("control")
+        return self._agrees(first, second) - self._agrees(tuned, second), *costs
 
-    def _ask(self, group: Group) -> AIMessage:
+    def _ask(self, group: Group) -> Side:
         reply = self.answer(self.request, group)
         reasoning = reply.response_metadata["reasoning"]
         self._charge(reasoning["usage"])
         if group == "control" and reasoning["candidate"] != self.baseline:
-            raise BaselineFailed
-        return reply
+            raise AuditFailed
+        return Side(reply, reasoning)
 
-    def _agrees(self, reply: AIMessage, reference: AIMessage) -> bool:
-        for _ in range(_GRADING_TRIES):
-            grading = grade_reply(
-                self.request, reply, reference, self.judge, on_miss=lambda usage, _: self._charge(usage)
-            )
-            if grade := drive(grading):
-                self._charge(grade["usage"])
-                if not grade["correct"]:
-                    self._text.setdefault(
-                        "difference", {"fields": grade["fields"], "reason": grade["reason"]}
-                    )
-                return grade["correct"]
-        raise NoVerdict
+    def _agrees(self, side: Side, reference: Side) -> bool:
+        # A style shows its working, so its short answer is what counts.
+        is_styled = any(each.reasoning["style"] != "none" for each in (side, reference))
+        found, expected = side.reasoning["answer"], reference.reasoning["answer"]
+        is_short = found and expected and not (is_free_text(found) or is_free_text(expected))
+        if is_styled and is_short and not (self.request.tools or self.request.has_schema):
+            return same_answer(str(found), str(expected))
+        grading = grade_reply(
+            self.request, side.reply, reference.reply, self.judge, on_miss=lambda used, _: self._charge(used)
+        )
+        if not (grade := drive(grading)):
+            raise AuditFailed
+        self._charge(grade["usage"])
+        return grade["correct"]
 
     def _charge(self, usage: Usage) -> None:
         self._spent = add_usage(self._spent, usage)
@@ -122,7 +122,7 @@ class Audit:
     def _warm_cost(self, reasoning: Reasoning) -> float | None:
         """What the other side would cost if it served this traffic. An audit finds the prompt cache cold."""
         cost = reasoning["usage"]["cost"]
-        cached = max((each["usage"]["cached_tokens"] for each in self.reasoning["attempts"]), default=0)
+        cached = max(each["usage"]["cached_tokens"] for each in self.served.reasoning["attempts"])
         for attempt in reasoning["attempts"]:
             usage = attempt["usage"]
             if cost is not None and attempt["candidate"] and usage["cached_tokens"] < cached:

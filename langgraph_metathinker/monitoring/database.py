@@ -18,6 +18,7 @@ from sqlalchemy.exc import ArgumentError
 from langgraph_metathinker.vocabulary import check_version
 
 VERSION = 1
+USAGE = ("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens", "seconds")
 _SETUP_LOCK = 0x6D657461  # any number that every process agrees on
 
 _schema = sql.MetaData()
@@ -79,14 +80,13 @@ audits = Table(
     Column("feature", Text, nullable=False),
     Column("config", Text, nullable=False),
     Column("group", Text, nullable=False),
-    Column("differs", Boolean),
     Column("loss", Integer),  # see `Audit`; NULL if the audit failed
     Column("error", Text),
     Column("cost", Double),  # of the audit itself
     Column("tuned_cost", Double),
     Column("baseline_cost", Double),
     Column("estimated_cost", Double),  # the request's `baseline_cost`, which this audit puts to the test
-    Column("text", Text),  # with text on, JSON: the other side's reply, and how the two differ
+    Column("reference", Text),  # with text on, JSON: the baseline's reply, if the audit asked for it
     sqlite_autoincrement=True,  # the guard reads on from the last number, so a pruned one must not return
 )
 

@@ -36,9 +36,8 @@ _ROW_DELAY = 10
 class Terms(TypedDict):
     """What the guard and `status` need of a feature's config. The log keeps it, so they need no file."""
 
-    baseline: str
-    candidates: list[str]
-    verdict: str | None
+    is_kept: bool
+    """`tune` found no policy for it."""
     max_loss: float
     """In points."""
     allowance: float

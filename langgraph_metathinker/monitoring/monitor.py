@@ -4,17 +4,16 @@ import hashlib
 import json
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from math import sqrt
-from numbers import Real
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.messages.utils import count_tokens_approximately
 from sqlalchemy import Table
-from typing_extensions import TypedDict
 
 from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.chat_format import message_to_json, request_to_json
@@ -23,7 +22,7 @@ from langgraph_metathinker.models.ladder import Ladder
 from langgraph_metathinker.models.prices import dollars
 from langgraph_metathinker.models.wrappers import model_name
 from langgraph_metathinker.monitoring import DEFAULT_AUDIT, database
-from langgraph_metathinker.monitoring.audits import Answer, Audit, is_baseline_reply
+from langgraph_metathinker.monitoring.audits import Audit, Side, is_baseline_reply
 from langgraph_metathinker.monitoring.guard import Terms, event
 from langgraph_metathinker.monitoring.request_log import Log, as_log, read_id, write_score
 from langgraph_metathinker.monitoring.writer import Row, writer_for
@@ -33,19 +32,6 @@ from langgraph_metathinker.results import Reasoning
 START_SECONDS = 2.0
 """How long a new model waits to learn what is reverted. Requests never wait."""
 MAX_NAME = 200
-_TOKENS = ("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens")
-
-
-class Health(TypedDict):
-    """The log as this process sees it. The counts are its own, since it started."""
-
-    fault: str | None
-    waiting: int
-    dropped: int
-    audits: int
-    dropped_audits: int
-    audit_cost: float
-    reverted: list[str]
 
 
 @dataclass(frozen=True)
@@ -67,7 +53,7 @@ class Monitor:
         ladder: The loaded candidates.
         baseline: The name of the one that the app used before.
         audit: The share of requests to audit. By default the config's, or else `DEFAULT_AUDIT`.
-        answer: Runs one side of the rollout, for an audit.
+        answer: Runs one side of the rollout, for an audit. It takes the request, the group and `style_bare`.
         rollout: The share that the user gave in code, which wins over the config's.
     """
 
@@ -79,27 +65,22 @@ class Monitor:
         ladder: Ladder,
         baseline: str,
         audit: float | None,
-        answer: Answer,
+        answer: Callable[..., AIMessage],
         rollout: float | None = None,
     ) -> None:
-        shares = audit, config.audit if config else None, DEFAULT_AUDIT
-        self.audit = next(share for share in shares if share is not None)
-        if not (isinstance(self.audit, Real) and 0 <= float(self.audit) <= 1):
-            raise ValueError(f"audit must be a share from 0 to 1, not {self.audit!r:.80}.")
         self.log = as_log(log)
+        self.audit = next(
+            each for each in (audit, config and config.audit, DEFAULT_AUDIT) if each is not None
+        )
         self._ladder, self._baseline, self._rollout = ladder, ladder.by_name[baseline], rollout
-        judge = ladder.by_name.get((config and config.judge) or baseline, self._baseline)
-        self._new_audit = partial(Audit, answer=answer, ladder=ladder, baseline=baseline, judge=judge)
+        self._answer = answer
+        self._judge = ladder.by_name.get((config and config.judge) or baseline, self._baseline)
         self._random = random.SystemRandom()  # forked workers would share any seed
         self._writer = writer_for(self.log.url)
         self._features = config.features if config else {}
         self._deployments = {name: self._deploy(name, feature) for name, feature in self._features.items()}
         if not self._writer.fault:
             self._writer.catch_up(START_SECONDS)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Monitor":
-        """Copies of a model share its log."""
-        return self
 
     def is_reverted(self, feature: str) -> bool:
         """Whether the guard has sent this feature back to the baseline. It reads only memory."""
@@ -114,10 +95,25 @@ class Monitor:
         reasoning: Reasoning,
         conversation: str,
         error: Exception | None,
+        style_bare: bool = False,
     ) -> None:
         """Log a turn that has ended, and perhaps audit it. This returns at once, and never raises."""
         try:
-            self._record(request, reply, reasoning, conversation, error)
+            row = self._row(request, reasoning, is_answered=reply is not None)
+            row |= {"conversation": _digest(conversation), "error": error and type(error).__name__}
+            is_audited = self._draws_audit(reasoning["feature"], row)
+            if is_audited or self.log.text:  # the app may change these while they wait
+                request = replace(request, messages=[message.model_copy() for message in request.messages])
+                reply = reply and reply.model_copy()
+            self._writer.recent.append(row["id"])
+            if self.log.text:
+                rows = partial(self._with_text, row, request, reply, reasoning)
+                self._writer.write("requests", rows, has_text=True)
+            else:
+                self._writer.write("requests", lambda: [(database.requests, row)])
+            if is_audited and reply is not None:
+                named = replace(request, feature=reasoning["feature"])
+                self._writer.audit(partial(self._audit, row, named, Side(reply, reasoning), style_bare))
         except Exception as fault:
             self._writer.drop("requests", type(fault).__name__)
 
@@ -125,122 +121,102 @@ class Monitor:
         """Score a reply from 0 to 1. Raises ValueError for a bad id or score, and never blocks."""
         write_score(self._writer, id, score)
 
-    def health(self) -> Health:
-        writer, dropped = self._writer, self._writer.dropped
-        return Health(
-            fault=writer.fault,
-            waiting=writer.waiting,
-            dropped=dropped["requests"] + dropped["scores"],
-            audits=writer.audits,
-            dropped_audits=dropped["audits"],
-            audit_cost=writer.audit_cost,
-            reverted=[name for name in list(self._deployments) if self.is_reverted(name)],
-        )
+    def health(self) -> dict[str, Any]:
+        """The log as this process sees it. The counts are its own, since it started."""
+        writer = self._writer
+        return {
+            "fault": writer.fault,
+            "dropped": writer.dropped["requests"] + writer.dropped["scores"],
+            "audits": writer.audits,
+            "audit_cost": writer.audit_cost,
+            "reverted": [name for name in list(self._deployments) if self.is_reverted(name)],
+        }
 
     def _deployment_of(self, feature: str) -> _Deployment | None:
         if not self._features and feature not in self._deployments:
-            self._deployments[feature] = self._deploy(feature, None)
+            everything = Feature(rollout=1, candidates=tuple(self._ladder.by_name))
+            self._deployments[feature] = self._deploy(feature, everything)
         return self._deployments.get(feature)
 
-    def _deploy(self, name: str, given: Feature | None) -> _Deployment:
-        feature = given or Feature(rollout=1, candidates=tuple(self._ladder.by_name))
+    def _deploy(self, name: str, feature: Feature) -> _Deployment:
         used = [self._ladder.by_name[each] for each in feature.candidates if each in self._ladder.by_name]
         config = _digest_of_config(name, feature, [*used, self._baseline])
         terms = Terms(
-            baseline=self._baseline.name,
-            candidates=list(feature.candidates),
-            verdict=given.verdict if given else None,
+            is_kept=feature.verdict == "keep" or not used,
             max_loss=feature.max_loss,
             allowance=allowance(feature),
             tuned_rows=0 if feature.baseline_output_tokens is None else feature.n,
         )
         self._writer.announce(event("deployed", _storable(name), config, **terms))
-        self._writer.guard.running |= {config}
         rollout = feature.rollout if self._rollout is None else self._rollout
-        is_audited = bool(used) and not (feature.verdict == "keep" and rollout == 0)
+        is_audited = rollout > 0 or not terms["is_kept"]
         return _Deployment(config, rollout, is_audited, feature.baseline_output_tokens)
 
-    def _record(
-        self,
-        request: Request,
-        reply: AIMessage | None,
-        reasoning: Reasoning,
-        conversation: str,
-        error: Exception | None,
-    ) -> None:
-        now, name, usage, attempts = (
-            time.time(),
-            reasoning["feature"],
-            reasoning["usage"],
-            reasoning["attempts"],
-        )
-        deployment = self._deployment_of(name)
-        is_pinned = bool(request.options.get("candidate") or request.options.get("style"))
-        group = reasoning["group"] if deployment and not is_pinned else None
-        shared: dict[str, Any] = {
+    def _row(self, request: Request, reasoning: Reasoning, *, is_answered: bool) -> dict[str, Any]:
+        now, usage, attempts = time.time(), reasoning["usage"], reasoning["attempts"]
+        deployment, estimate = self._deployment_of(reasoning["feature"]), usage["cost"]
+        # A request that names its model or style, or that an agent's spare model answers, tests neither side.
+        is_pinned = request.options.get("candidate") or request.options.get("style")
+        is_spare = reasoning["candidate"] not in (None, *self._ladder.by_name)
+        group = reasoning["group"] if deployment and not (is_pinned or is_spare) else None
+        if deployment and group == "tuned" and is_answered and estimate is not None:
+            estimate = self._estimate_baseline_cost(request, reasoning, deployment)
+        return {
             "id": read_id(reasoning["id"]),
             "time": now,
             "day": datetime.fromtimestamp(now, UTC).date(),
-            "feature": _storable(name),
+            "feature": _storable(reasoning["feature"]),
             "config": deployment and deployment.config,
-            "group": group,
-        }
-        estimate = usage["cost"]
-        if deployment and group == "tuned" and reply is not None and estimate is not None:
-            estimate = self._estimate_baseline_cost(request, reasoning, deployment)
-        row = {
-            **shared,
             "rollout": deployment and deployment.rollout,
-            "conversation": _digest(conversation),
+            "group": group,
             "is_tool_loop": any(isinstance(message, ToolMessage) for message in request.messages),
-            "candidate": None if reply is None else reasoning["candidate"],
+            "candidate": reasoning["candidate"] if is_answered else None,
             "candidates": [attempt["candidate"] for attempt in attempts],
-            "outcome": "error" if reply is None else reasoning["status"],
-            "error": None if error is None else type(error).__name__,
-            "has_fault": reply is None or any(attempt["outcome"] == "error" for attempt in attempts),
-            **{key: value for key, value in usage.items() if key in (*_TOKENS, "seconds", "cost")},
+            "outcome": reasoning["status"] if is_answered else "error",
+            "has_fault": not is_answered or any(attempt["outcome"] == "error" for attempt in attempts),
+            **{key: usage.get(key) for key in (*database.USAGE, "cost")},
             "baseline_cost": estimate,
         }
-        is_baseline = reply is not None and is_baseline_reply(reasoning, self._baseline.name)
-        is_audited = (
-            deployment is not None
-            and deployment.is_audited
-            and (group == "tuned" or (group == "control" and reasoning["candidate"] == self._baseline.name))
-            and self._random.random() < self.audit
-            and not self.is_reverted(name)
-        )
-        if is_audited or self.log.text:  # the app may change these while they wait
-            request = replace(request, messages=[message.model_copy() for message in request.messages])
-            reply = reply and reply.model_copy()
-        text = {"id": row["id"], "time": now, "is_baseline": is_baseline}
-        text["feature"] = row["feature"] if request.feature or name in self._features else None
-        self._writer.recent.append(row["id"])
-        if self.log.text:
-            self._writer.write("requests", partial(_with_text, row, text, request, reply), has_text=True)
-        else:
-            self._writer.write("requests", lambda: [(database.requests, row)])
-        if is_audited and group and reply is not None:
-            audit = self._new_audit(replace(request, feature=name), reply, reasoning, group)
-            self._writer.audit(partial(self._run_audit, audit, {**shared, "estimated_cost": estimate}))
 
-    def _run_audit(self, audit: Audit, shared: Row) -> Row | None:
-        if shared["config"] in self._writer.guard.reverted:  # it was settled while this one waited
+    def _with_text(
+        self, row: Row, request: Request, reply: AIMessage | None, reasoning: Reasoning
+    ) -> list[tuple[Table, Row]]:
+        text = {
+            "id": row["id"],
+            "time": row["time"],
+            "feature": row["feature"] if request.feature or row["feature"] in self._features else None,
+            "request": json.dumps(request_to_json(request)),
+            "reply": json.dumps(reply and message_to_json(reply)),
+            "is_baseline": reply is not None and is_baseline_reply(reasoning, self._baseline.name),
+        }
+        return [(database.requests, row), (database.texts, text)]
+
+    def _draws_audit(self, feature: str, row: Row) -> bool:
+        if self._random.random() >= self.audit or not row["group"]:
+            return False
+        is_fair = row["group"] == "tuned" or row["candidate"] == self._baseline.name
+        return is_fair and self._deployments[feature].is_audited and not self.is_reverted(feature)
+
+    def _audit(self, row: Row, request: Request, served: Side, style_bare: bool) -> Row | None:
+        if row["config"] in self._writer.guard.reverted:  # it was settled while this one waited
             return None
-        return {**shared, **audit.run(with_text=self.log.text)}
+        answer = partial(self._answer, style_bare=style_bare)
+        audit = Audit(request, served, answer, self._ladder, self._baseline.name, self._judge)
+        shared = {key: row[key] for key in ("id", "time", "day", "feature", "config", "group")}
+        return {**shared, "estimated_cost": row["baseline_cost"], **audit.run(with_text=self.log.text)}
 
     def _estimate_baseline_cost(
         self, request: Request, reasoning: Reasoning, deployment: _Deployment
     ) -> float | None:
         """This request's input at the baseline's price, with as much output as `tune` saw it write."""
         usages = [attempt["usage"] for attempt in reasoning["attempts"] if attempt["usage"]["input_tokens"]]
-        is_plain = bool(usages) and reasoning["style"] == "none"
-        if is_plain:
+        if usages and reasoning["style"] == "none":
             read, cached = usages[-1]["input_tokens"], usages[-1]["cached_tokens"]
         else:  # a style's prompt is ours, and the baseline would not have read it
             read, cached = count_tokens_approximately(request.messages), 0
         written = deployment.baseline_output_tokens
         if written is None:
-            if is_plain and reasoning["candidate"] == self._baseline.name:
+            if usages and is_baseline_reply(reasoning, self._baseline.name):
                 return usages[-1]["cost"]
             written = usages[-1]["output_tokens"] / max(1, usages[-1]["calls"]) if usages else 0
         return dollars(
@@ -274,17 +250,9 @@ def _digest_of_config(name: str, feature: Feature, candidates: list[Candidate]) 
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(str(text).encode(errors="replace")).hexdigest()[:16]
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 def _storable(name: str) -> str:
     """PostgreSQL refuses a NUL or half a character, and one such name would hold up every row behind it."""
     return name[:MAX_NAME].replace("\0", "?").encode(errors="replace").decode()
-
-
-def _with_text(row: Row, text: Row, request: Request, reply: AIMessage | None) -> list[tuple[Table, Row]]:
-    written = {
-        "request": json.dumps(request_to_json(request)),
-        "reply": json.dumps(reply and message_to_json(reply)),
-    }
-    return [(database.requests, row), (database.texts, {**text, **written})]

@@ -266,7 +266,7 @@ def _add_state(feature: FeatureStatus, terms: Terms, history: History) -> None:
         last = history.reverts[-1]
         feature.state, feature.revert = "reverted", {**last, "time": _moment(last["time"])}
         return
-    if not terms["candidates"] or (terms["verdict"] == "keep" and not feature.rollout):
+    if terms["is_kept"] and not feature.rollout:
         feature.state = "baseline"
     else:
         feature.state = "live" if feature.rollout == 1 else "trial" if feature.rollout else "shadow"

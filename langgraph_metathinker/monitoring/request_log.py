@@ -21,7 +21,6 @@ from langgraph_metathinker.monitoring.writer import flush as flush
 
 _PAGE = 200
 _PRUNED_AT_ONCE = 20_000
-_USAGE = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
 
 
 class RequestLog:
@@ -88,9 +87,8 @@ class RequestLog:
         `reply` is the baseline's, from the request itself or from its audit, and otherwise None.
         """
         place = texts.c.time, texts.c.id
-        measured = requests.c[("conversation", "candidate", "seconds", *_USAGE)]
         query = (
-            select(texts, *measured, audits.c.text.label("audit"))
+            select(texts, *requests.c[("conversation", "candidate", *database.USAGE)], audits.c.reference)
             .join_from(texts, requests, texts.c.id == requests.c.id)
             .outerjoin(audits, audits.c.id == texts.c.id)
             .order_by(*place)
@@ -180,16 +178,10 @@ def read_id(id: object) -> str:
 
 
 def _with_text(row: Any) -> dict[str, Any]:
-    answer: dict[str, Any] = dict.fromkeys(("reply", "model", "usage", "seconds"))
+    answer = json.loads(row.reference) if row.reference else {"reply": None, "model": None, "usage": None}
     if row.is_baseline:
-        usage = {name: getattr(row, name) for name in _USAGE}
-        answer = {
-            "reply": json.loads(row.reply),
-            "model": row.candidate,
-            "usage": usage,
-            "seconds": row.seconds,
-        }
-    elif row.audit:
-        answer = json.loads(row.audit).get("baseline", answer)
+        usage = {name: getattr(row, name) for name in database.USAGE}
+        answer = {"reply": json.loads(row.reply), "model": row.candidate, "usage": usage}
     named = {name: getattr(row, name) for name in ("id", "time", "feature", "conversation")}
-    return {**named, "request": json.loads(row.request), **answer, "is_baseline": answer["reply"] is not None}
+    seconds = answer["usage"] and answer["usage"]["seconds"]
+    return {**named, "request": json.loads(row.request), **answer, "seconds": seconds}

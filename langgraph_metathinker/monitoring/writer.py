@@ -87,13 +87,9 @@ class Writer:
         self._audits: deque[Callable[[], Row | None]] = deque()
         self._auditors = self._asked = self._answered = 0
         self._changed, self._wake = threading.Condition(), threading.Event()
-        self._is_started = False
+        self._is_started = self._has_new_audit = False
         self.in_file = threading.Lock()
         """A fork waits for this, or the child would inherit SQLite's locks and nothing to release them."""
-
-    @property
-    def waiting(self) -> int:
-        return len(self._waiting)
 
     def start(self) -> None:
         """Start the thread, if this process has none yet."""
@@ -109,6 +105,7 @@ class Writer:
     def announce(self, deployed: Row) -> None:
         """Have a config's terms in the log no later than its first row. They are never dropped."""
         self._deployed.setdefault(deployed["config"], deployed)
+        self.guard.running.add(deployed["config"])
 
     def write(self, kind: str, rows: Rows, *, has_text: bool = False) -> None:
         self.start()
@@ -151,6 +148,7 @@ class Writer:
         with self._changed:
             self._asked = asked = self._asked + 1
             self._wake.set()
+            self._changed.notify_all()
             return self._changed.wait_for(lambda: self._answered >= asked, seconds) and not self.fault
 
     def close(self) -> None:
@@ -163,7 +161,7 @@ class Writer:
                 self._audits.clear()
         if not self.catch_up(EXIT_SECONDS) and self._waiting:
             name, cause = database.name_of_log(self.url), self.fault or "the database is slow"
-            logger.warning("%d rows were dropped at exit, not written to %s: %s.", self.waiting, name, cause)
+            logger.warning("%d rows for %s were dropped at exit: %s.", len(self._waiting), name, cause)
 
     def _run_audits(self) -> None:
         while True:
@@ -181,14 +179,19 @@ class Writer:
 
     def _keep_audit(self, row: Row) -> None:
         with self._changed:
+            self.write("audits", lambda: [(database.audits, row)])
             self.audits += 1
             self.audit_cost += row["cost"] or 0
-        self.write("audits", lambda: [(database.audits, row)])
+            self._has_new_audit = True  # the guard weighs it at once, so that few requests pass meanwhile
+            self._changed.notify_all()
 
     def step(self) -> None:
         """Write what is waiting, and bring the guard up to date."""
         with self._changed:
-            self._changed.wait_for(lambda: self._asked > self._answered, _GATHER_SECONDS)
+            self._changed.wait_for(
+                lambda: self._asked > self._answered or self._has_new_audit, _GATHER_SECONDS
+            )
+            self._has_new_audit = False
             self._wake.clear()
             asked, count = self._asked, len(self._waiting)
         try:

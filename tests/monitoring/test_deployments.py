@@ -130,7 +130,9 @@ def test_a_feature_that_goes_wrong_returns_to_the_baseline(start, entry, has_con
 
 
 @everywhere
-def test_a_shadow_run_tries_the_policy_in_a_conversation_that_the_baseline_holds(start, entry, config, sqlite):
+def test_a_shadow_run_tries_the_policy_in_a_conversation_that_the_baseline_holds(
+    start, entry, config, sqlite
+):
     _, ask, _ = start(entry, script(wrong_on("triage", 1)), config_file=config, rollout=0)
     history = asked(0)
     for ticket in range(1, 4):
@@ -142,7 +144,9 @@ def test_a_shadow_run_tries_the_policy_in_a_conversation_that_the_baseline_holds
 def test_a_conversation_keeps_its_side_as_the_rollout_grows(start, config):
     def tuned_at(rollout):
         _, ask, _ = start(chat_model, script(right), config_file=config, rollout=rollout, audit=0)
-        return {n for n in range(30) if ask(asked(0), feature="triage", thread_id=f"c{n}")["group"] == "tuned"}
+        return {
+            n for n in range(30) if ask(asked(0), feature="triage", thread_id=f"c{n}")["group"] == "tuned"
+        }
 
     few, many = tuned_at(0.2), tuned_at(0.7)
     assert few < many and 1 <= len(few) <= 12 and 15 <= len(many) <= 27

@@ -91,7 +91,8 @@ def test_a_judge_that_asks_for_as_good_does_not_blame_the_policy_for_luck(config
 
     model = deploy(config, sqlite, Model(script=prose), Model(script=prose, judge=judge), audit=1)
     assert set(serve(model, range(80))) == {"small"}
-    assert abs(status(sqlite)["features"]["triage"]["audited_loss"]["loss"]) < 12
+    loss = status(sqlite)["features"]["triage"]["audited_loss"]
+    assert loss["low"] < 0 < loss["high"] and loss["loss"] < 12  # judged one way, it would be 25
 
 
 def test_differences_that_cost_no_accuracy_when_tuned_are_allowed(tmp_path, sqlite):

@@ -182,7 +182,7 @@ def test_no_message_shows_a_password(config, caplog):
             model = deploy(config, url)
             said = command("status", "--log", url).stderr
             assert "cannot be used" in said and "cannot be written" in caplog.text
-            assert "hunter2" not in f"{said} {caplog.text} {RequestLog(url)!r} {model!r} {model.dict()}"
+            assert "hunter2" not in f"{said} {caplog.text} {RequestLog(url)!r} {model!r} {model.asdict()}"
     mistyped = (
         "mysql://app:hunter2@host/log",
         "postgresql://app:a@hunter2@host/log",
