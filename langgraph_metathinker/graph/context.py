@@ -191,7 +191,8 @@ class Context:
 
     def _previous(self, turn: Turn) -> Previous | None:
         messages, rungs, found = self.request.messages, self.route(turn).rungs, None
-        if len(rungs) < 2 and not self.keeps_request:
+        # An audit asks what a side would do, and the conversation so far is the other side's.
+        if self.audited or (len(rungs) < 2 and not self.keeps_request):
             return None
         replies = [index for index, message in enumerate(messages) if isinstance(message, AIMessage)]
         for index in reversed(replies):

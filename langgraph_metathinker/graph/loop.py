@@ -80,9 +80,9 @@ def run(
     return message
 
 
-def answer_as(settings: Settings, request: Request, group: Group) -> AIMessage:
+def answer_as(settings: Settings, request: Request, group: Group, *, style_bare: bool) -> AIMessage:
     """The reply that one side of the rollout gives, for an audit."""
-    return drive(run(settings, request, {"callbacks": []}, audited=group))
+    return drive(run(settings, request, {"callbacks": []}, style_bare=style_bare, audited=group))
 
 
 def with_system_prompt(settings: Settings, request: Request) -> Request:

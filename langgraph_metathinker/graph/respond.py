@@ -67,7 +67,7 @@ def _log(
 ) -> None:
     if (monitor := context.settings.monitor) and not context.audited:
         request = replace(context.request, options=turn["options"])
-        monitor.record(request, reply, reasoning, context.conversation, error)
+        monitor.record(request, reply, reasoning, context.conversation, error, context.style_bare)
 
 
 def charged(turn: Turn, caller: Caller) -> Turn:

@@ -95,7 +95,7 @@ class Monitor:
         reasoning: Reasoning,
         conversation: str,
         error: Exception | None,
-        style_bare: bool = False,
+        style_bare: bool,
     ) -> None:
         """Log a turn that has ended, and perhaps audit it. This returns at once, and never raises."""
         try:
