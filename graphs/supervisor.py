@@ -19,7 +19,8 @@ PROMPT = (
 
 def create_graph() -> CompiledStateGraph[Any, Any, Any, Any]:
     model = load_model(default_model_name())
-    worker = create_metathinker(model, name="thinker")
+    # A handoff is a tool message, so the worker has to ask for a style.
+    worker = create_metathinker(model, name="thinker", selector="auto")
     return create_supervisor([worker], model=model, prompt=PROMPT).compile()
 
 

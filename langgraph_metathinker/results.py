@@ -18,6 +18,9 @@ TURN_VERSION = 3
 SOLVER = "solver"
 """The style of an attempt that code made."""
 
+STEPPED_DOWN = "The turn stepped down"
+"""Opens the one `error` that quotes no provider, so that a server may show it."""
+
 
 class TreeNode(TypedDict):
     """One move or thought. A tree is a list of these, the root first, and `id` is the index."""

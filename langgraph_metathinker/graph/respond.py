@@ -14,7 +14,7 @@ from langgraph_metathinker.graph.wording import Wording, wording_for
 from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.models.caller import Caller
 from langgraph_metathinker.problem import Problem
-from langgraph_metathinker.results import SOLVER, Attempt, NoReplyError, Reasoning, Turn, stated
+from langgraph_metathinker.results import SOLVER, STEPPED_DOWN, Attempt, NoReplyError, Reasoning, Turn, stated
 from langgraph_metathinker.selection.policy import Decision
 from langgraph_metathinker.vocabulary import Status, describe
 
@@ -117,10 +117,7 @@ def _step_down(context: Context, turn: Turn, answered_by: str | None) -> str | N
     failed = next(
         (each for each in turn["attempts"] if "error" in each and each["candidate"] in higher), None
     )
-    return (
-        failed
-        and f"{failed['candidate']} failed, so the turn stepped down to {answered_by}. {failed['error']}"
-    )
+    return failed and f"{STEPPED_DOWN} to {answered_by}, because {failed['candidate']} failed."
 
 
 def _best_without_answer(turn: Turn, status: Status) -> Attempt | None:

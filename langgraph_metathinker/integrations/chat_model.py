@@ -28,7 +28,7 @@ from langgraph_metathinker.chat_format import tool_to_json
 from langgraph_metathinker.graph import loop
 from langgraph_metathinker.graph.respond import labels
 from langgraph_metathinker.jobs import Routine
-from langgraph_metathinker.models.providers import providers_of
+from langgraph_metathinker.models.providers import Provider, providers_of
 from langgraph_metathinker.models.relay import OnChunk, Relay, label_run
 from langgraph_metathinker.request import Request
 from langgraph_metathinker.settings import Settings, load_settings
@@ -90,7 +90,9 @@ class ChatMetaThinker(Relay):
         """LangChain would drop an unknown argument in silence, and a misspelt `rollout` would mean 1."""
         for name in sorted(given.keys() - cls.model_fields.keys()):
             if name not in _CONNECTION:
-                raise unknown("argument", name, ["candidates", *sorted(_ARGUMENTS), *_SAMPLING, "model_kwargs"])
+                raise unknown(
+                    "argument", name, ["candidates", *sorted(_ARGUMENTS), *_SAMPLING, "model_kwargs"]
+                )
             logger.warning("ChatMetaThinker ignores %s. Set it on each candidate's own model.", name)
         return given
 
@@ -101,10 +103,17 @@ class ChatMetaThinker(Relay):
     def _llm_type(self) -> str:
         return "metathinker"
 
+    @property
+    def model_name(self) -> str:
+        """The baseline's, as is the profile, so that an agent builds the request that it built before."""
+        return self._baseline().name
+
     def _resolve_model_profile(self) -> ModelProfile | None:
-        """The baseline's, so that an agent builds the request that it built before."""
-        profile: Any = providers_of(self._settings.ladder.by_name[self._settings.baseline].model)[0].profile
+        profile: Any = self._baseline().profile
         return profile or None
+
+    def _baseline(self) -> Provider:
+        return providers_of(self._settings.ladder.by_name[self._settings.baseline].model)[0]
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         name = kwargs.get("model") or self._settings.baseline

@@ -20,7 +20,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import set_config_context
 from langchain_core.tracers import BaseTracer, LangChainTracer
-from langsmith import get_current_run_tree
+from langsmith import RunTree, get_current_run_tree
 
 from langgraph_metathinker.jobs import Routine, adrive, drive, start_thread
 
@@ -219,10 +219,15 @@ def label_run(config: RunnableConfig, labels: Mapping[str, Any], *, of_parent: b
     manager = CallbackManager.configure(given)  # this adds the tracer that the environment turns on
     if not any(isinstance(handler, LangChainTracer) for handler in manager.handlers):
         return
-    with set_config_context({"callbacks": manager}) as context:
-        run = context.run(get_current_run_tree)
+    run = _parent_of(manager)
     if run and of_parent:
         manager.parent_run_id = run.parent_run_id
-        label_run({"callbacks": manager}, labels)
-    elif run and run.id == manager.parent_run_id:
+        run = _parent_of(manager)
+    if run:
         run.add_metadata(dict(labels))
+
+
+def _parent_of(manager: CallbackManager) -> RunTree | None:
+    with set_config_context({"callbacks": manager}) as context:
+        run = context.run(get_current_run_tree)
+    return run if run and run.id == manager.parent_run_id else None

@@ -293,7 +293,8 @@ def test_a_candidate_is_probed_after_its_pause(start, monkeypatch, caplog):
 def test_a_turn_that_steps_down_says_so(start):
     ask, _ = start(large=Fail(503))
     got = ask(TICKET)
-    assert got.text == "small's" and "stepped down to small" in got.reasoning["error"]
+    assert got.text == "small's"
+    assert got.reasoning["error"] == "The turn stepped down to small, because large failed."
 
 
 @everywhere

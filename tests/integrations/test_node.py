@@ -91,7 +91,8 @@ def test_a_rich_history_and_an_image_reach_the_model(provider):
     assert state["messages"][:-1] == history and state["reasoning"]["answer"] == "15"
     request = provider.requests[-1]
     assert all(text in request.text for text in ("You work in a shop.", "4 boxes", "Four boxes."))
-    assert {message["role"] for message in request.body["messages"]} == {"system", "user", "assistant"}
+    roles = [message["role"] for message in request.body["messages"]]
+    assert roles == ["system", "user", "assistant", "tool", "assistant", "user"]
     image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}}
     assert image in request.body["messages"][-1]["content"]
 
@@ -100,7 +101,8 @@ def test_a_rich_history_and_an_image_reach_the_model(provider):
 async def test_it_works_under_a_supervisor(way):
     model = scripted(reason=SKETCH, select=SELECTION)
     with MockProvider([Say("", tool_call=("transfer_to_thinker", {})), "Done."] * 2) as boss:
-        team = create_supervisor([create_metathinker(model, name="thinker")], model=boss.model())
+        worker = create_metathinker(model, name="thinker", selector="auto")
+        team = create_supervisor([worker], model=boss.model())
         team = team.compile(checkpointer=InMemorySaver())
         for question in (EGGS, EGGS.replace("Ana", "Ben")):
             state = await invoke(way, team, {"messages": [("user", question)]}, thread())

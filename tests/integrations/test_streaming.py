@@ -88,12 +88,11 @@ async def test_a_reply_that_a_checker_may_refute_is_held_back(provider):
     assert (progress[-1]["outcome"], progress[-1]["reason"]) == ("refuted", "no")
 
 
-async def test_a_streamed_call_with_no_answer_is_followed_by_the_reason(provider):
+async def test_a_streamed_call_with_no_answer_is_the_reply(provider):
     provider.script = Say("First I count the", finish="length")
-    messages, _, state = await streamed("sync", metathinker(provider, effort="low"), {"question": EGGS})
-    *tokens, reply = messages
-    assert all(isinstance(token, AIMessageChunk) and token.id != reply.id for token in tokens)
-    assert reply == state["messages"][-1] and state["reasoning"]["status"] == "no_answer"
+    tokens, _, state = await streamed("sync", metathinker(provider, effort="low"), {"question": EGGS})
+    assert "".join(token.text for token in tokens) == state["messages"][-1].text == "First I count the"
+    assert state["reasoning"]["status"] == "no_answer"
 
 
 async def test_the_call_for_a_structured_response_is_not_streamed(provider):

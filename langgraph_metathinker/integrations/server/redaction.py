@@ -9,7 +9,7 @@ from typing import Any, cast
 from langchain_core.messages import AIMessage
 
 from langgraph_metathinker.answers import strip_thinking
-from langgraph_metathinker.results import Attempt, Reasoning
+from langgraph_metathinker.results import STEPPED_DOWN, Attempt, Reasoning
 
 WITHHELD = "Withheld by the server."
 
@@ -33,6 +33,8 @@ _OF_AN_EVENT = ("type", "kind", "candidate", "style", "outcome", "step", "states
 def public_reasoning(reasoning: Reasoning) -> Reasoning:
     is_refuted = any(attempt["outcome"] == "refuted" for attempt in reasoning["attempts"])
     shown = _only(reasoning, _OF_A_TURN) | _texts(reasoning, True, is_refuted)
+    if (reasoning["error"] or "").startswith(STEPPED_DOWN):
+        shown["error"] = reasoning["error"]
     attempts = [_public_attempt(attempt, is_refuted) for attempt in reasoning["attempts"]]
     return cast(Reasoning, shown | {"attempts": attempts})
 
