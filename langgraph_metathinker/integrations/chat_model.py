@@ -40,7 +40,7 @@ _ARGUMENTS = {
 }
 _SAMPLING = ("temperature", "max_tokens", "top_p", "seed", "stop")
 # Code that is written for any chat model passes these.
-_CONNECTION = ("timeout", "max_retries", "streaming")
+_CONNECTION = ("api_key", "timeout", "max_retries", "streaming")
 
 logger = logging.getLogger("langgraph_metathinker")
 

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Annotated, Any, NotRequired, cast
+from weakref import WeakValueDictionary
 
 from langchain.agents.middleware import (
     AgentMiddleware,
@@ -46,8 +46,9 @@ from langgraph_metathinker.vocabulary import Effort, Kind
 
 _OWN = "is_own"
 
-# The step that every candidate failed. A fallback middleware around ours then sends it again with its spare.
-_failed_step: ContextVar[ModelRequest[Any] | None] = ContextVar("failed_step", default=None)
+# The steps that every candidate failed, by their state. A fallback middleware around ours sends such a step
+# again with its spare, which we must not replace with the dead candidates.
+_failed_steps: WeakValueDictionary[int, ModelRequest[Any]] = WeakValueDictionary()
 
 
 class ReasoningStyle(TypedDict):
@@ -156,8 +157,7 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
     def _respond(
         self, step: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Routine[ExtendedModelResponse[Any]]:
-        failed = _failed_step.get()
-        is_spare = failed is not None and failed.state is step.state and failed.model is not step.model
+        is_spare = _failed_steps.get(id(step.state), step).model is not step.model
         uses_own_model = is_spare or not self._has_candidates
         settings = yield from self._settings_for(step.model, uses_own_model)
         config, sender = get_config(), _Sender(step, handler, uses_own_model)
@@ -165,7 +165,7 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
         try:
             reply = yield from loop.run(settings, request, config, send=sender.job)
         except Exception:
-            _failed_step.set(failed if is_spare else step)
+            _failed_steps.setdefault(id(step.state), step)
             raise
         reasoning = reply.response_metadata["reasoning"]
         label_run(config, labels(reasoning))

@@ -39,7 +39,16 @@ def url():
 
 
 def test_every_route_asks_for_the_key(url):
-    routes = ["invoke", "batch", "stream", "stream_events", "stream_log", "v1/chat/completions", "v1/responses", "v1/feedback"]
+    routes = [
+        "invoke",
+        "batch",
+        "stream",
+        "stream_events",
+        "stream_log",
+        "v1/chat/completions",
+        "v1/responses",
+        "v1/feedback",
+    ]
     pages = [
         "",
         "playground/",
