@@ -14,7 +14,8 @@ from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_r
 from langgraph_metathinker.selection.routers.router import Router, write_router
 from langgraph_metathinker.tuning.collected import Collected, recorded_styles
 from langgraph_metathinker.tuning.fitting.cases import make_cases
-from langgraph_metathinker.tuning.fitting.fitter import Method, Target, fit
+from langgraph_metathinker.tuning.fitting.choice import Method
+from langgraph_metathinker.tuning.fitting.fitter import Target, fit
 from langgraph_metathinker.tuning.fitting.validation import FOLDS, folds
 from langgraph_metathinker.tuning.policies import Conditions, PolicySpec
 from langgraph_metathinker.tuning.replay import players, replay

@@ -109,7 +109,9 @@ class Context:
 
     def policy(self, turn: Turn) -> Policy:
         route = self.route(turn)
-        if route.styled.is_fitted:  # a router chooses once, and the tool loop then stays where it is
+        if route.styled.routes_tool_loops:
+            return route.styled
+        if route.styled.is_fitted:  # a router of styles chooses once, and the tool loop stays where it is
             is_app = self.keeps_request and self.request.last_reply_in_loop is not None
         else:
             is_app = bool(route.start) or turn["is_plain"] or self.keeps_request

@@ -47,6 +47,8 @@ class Policy:
     """The policy for one model: the selector's style first, then the table's others while they are needed."""
 
     is_fitted = False
+    routes_tool_loops = False
+    """It was measured on an app's own requests, so it plans every step of a tool loop."""
 
     def __init__(self, selector: Selector, ladder: Ladder | None = None) -> None:
         self.selector, self.ladder = selector, ladder

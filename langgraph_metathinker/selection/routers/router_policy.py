@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 
 import numpy as np
 
@@ -78,9 +79,13 @@ class RouterPolicy(Policy):
         is_single = is_new and bool(view.domain or view.guess.sure or view.needs_prose or view.request.tools)
         memo = {"forecasts": file.forecasts(question), "single": is_single, "plain": view.is_plain}
         view = view.changed(memo=memo | {"arms": []})
+        cascade = self._cascade(view)
         if file.softmax:
             name = max(file.softmax, key=lambda arm: file.softmax[arm].at(question))
-        elif stage := self._cascade(view).stage([]):
+        elif cascade.mix and self.cost_weight is None:
+            draw = int.from_bytes(sha256(text.encode(errors="replace")).digest()[:4]) / 2**32
+            name = list(cascade.caps)[-1 if draw < cascade.mix else 0]
+        elif stage := cascade.stage([]):
             is_open = np.array([not file.is_plain and view.likely_kind == "open"])
             features = start_features(is_open, [_forecast(view, name) for name in stage.moves])
             name, _, _ = self._best_move(view, stage, features)
@@ -155,14 +160,15 @@ class RouterPolicy(Policy):
 
         It does go back to an arm with a cap, for which another had only stood in.
         """
-        caps, previous, request = self._cascade(view).caps, view.previous, view.request
-        if not (previous and view.is_plain):
+        if not (view.is_plain or self.file.is_plain):
             return None
+        caps, request = self._cascade(view).caps, view.request
         by_candidate = {self.arms[name].name: name for name in (*self.arms, *caps, start)}
-        stays = by_candidate.get(previous.candidate) in caps and not caps.get(start)
+        previous, since = view.previous or ("", 0)
+        stays = previous and by_candidate.get(previous) in caps and not caps.get(start)
         ladder = [name for name in self.rungs or by_candidate if name in by_candidate]
-        loop = request.messages[max(request.loop_start, previous.since) :]
-        candidate, climbs = climb(ladder, previous.candidate if stays else self.arms[start].name, loop)
+        loop = request.messages[max(request.loop_start, since) :]
+        candidate, climbs = climb(ladder, previous if stays else self.arms[start].name, loop)
         why = " ".join(climbs) or (f"It stays on {candidate}." if stays else "")
         return (by_candidate[candidate], why) if why else None
 
@@ -186,7 +192,7 @@ class RouterPolicy(Policy):
                 view, list(self._file(view).arms)
             )
             if not untried:
-                return None
+                return self._uncapped(view)
             name = self._best_by_forecast(view, untried)
             return name, f"{ending(view.attempts[-1], view.memo['arms'][-1])}, so {name} is next."
         stage = cascade.stage(list(attempts))
@@ -201,6 +207,14 @@ class RouterPolicy(Policy):
             f"The best answer so far is {vote.chance[0]:.0%} likely to be right, and going on to {name} "
             f"should add {100 * gain:.1f} points, which is worth its cost."
         )
+
+    def _uncapped(self, view: TurnView) -> tuple[str, str] | None:
+        """The arm that a cap cut off, if its stand-in is down. The cap must not cost the app its reply."""
+        caps, attempts = self._cascade(view).caps, self._attempts_by_arm(view)
+        cut = [name for name, each in attempts.items() if each["outcome"] == "cut_off" and caps.get(name)]
+        if not cut or view.attempts[-1]["outcome"] != "error" or len(attempts) < len(view.memo["arms"]):
+            return None
+        return cut[0], f"No other candidate answered, so {cut[0]} goes again with no cap."
 
     def _untried(self, view: TurnView, names: Sequence[str]) -> list[str]:
         """A candidate that is down or has refused is not asked again in another style."""

@@ -20,10 +20,11 @@ from langgraph_metathinker.selection.routers.cascade import (
 from langgraph_metathinker.selection.routers.lines import Line, Vector
 from langgraph_metathinker.styles import NONE
 from langgraph_metathinker.tuning.fitting.cases import Case, column, has_open, scores_of
-from langgraph_metathinker.tuning.fitting.regression import QuestionRidge, as_line, logistic, rounded
+from langgraph_metathinker.tuning.fitting.regression import Ridge, as_line, logistic, rounded
 
 # The spread that the size features are scaled to, near that of the embedding's main directions.
 _SIZE_SPREAD = 0.1
+_FORECAST_PENALTIES = np.logspace(3, -1, 9)
 _BIAS_PENALTY, _SIGNAL_PENALTY = 0.3, 8.0
 
 
@@ -48,9 +49,11 @@ def fit_arms(
     """`features` describes each question. Costs are divided by `unit`."""
     scores = np.stack([scores_of(cases, name) for name in names], axis=1)
     costs = np.stack([column(cases, name, "cost") for name in names], axis=1) / unit
-    forecaster = _Forecaster(features)
-    accuracy_lines, accuracies = forecaster.fit(scores)
-    cost_lines, log_costs = forecaster.fit(np.log1p(costs))
+    scales = np.ones(features.shape[1])
+    scales[-SIZE_FEATURES:] = _SIZE_SPREAD / features[:, -SIZE_FEATURES:].std(axis=0).clip(0.3)
+    ridge = Ridge(features, _FORECAST_PENALTIES, scales)
+    accuracy_lines, accuracies = _forecast(ridge, scores)
+    cost_lines, log_costs = _forecast(ridge, np.log1p(costs))
     fitted = {}
     for index, name in enumerate(names):
         has, score = ~np.isnan(costs[:, index]), np.nan_to_num(scores[:, index])
@@ -72,29 +75,19 @@ def fit_arms(
     return fitted
 
 
-class _Forecaster:
-    """Predicts a number for each arm from the question's features."""
+def _forecast(ridge: Ridge, values: Vector) -> tuple[list[Line], Vector]:
+    """Each arm's line, and its leave-one-out predictions. A value is NaN where the reply is missing.
 
-    def __init__(self, features: Vector) -> None:
-        self._means, self._scales = features.mean(axis=0), np.ones(features.shape[1])
-        self._scales[-SIZE_FEATURES:] = _SIZE_SPREAD / features[:, -SIZE_FEATURES:].std(axis=0).clip(0.3)
-        self._ridge = QuestionRidge((features - self._means) * self._scales)
-
-    def fit(self, values: Vector) -> tuple[list[Line], Vector]:
-        """Each arm's line, and its leave-one-out predictions. A value is NaN where the reply is missing.
-
-        What all arms share, such as a hard topic, is easier to learn than how they differ, so each of the
-        two gets its own penalty.
-        """
-        recorded, means = ~np.isnan(values), np.nanmean(values, axis=0)
-        centred = np.nan_to_num(values - means)
-        shared = centred.sum(axis=1, keepdims=True) / recorded.sum(axis=1, keepdims=True).clip(1)
-        # A missing reply counts as 0, and the others are scaled up to make good the loss.
-        own = (centred - shared) * recorded / recorded.mean(axis=0)
-        (shared_weights, shared_fit), (own_weights, own_fit) = self._ridge.fit(shared), self._ridge.fit(own)
-        weights = (shared_weights + own_weights).T * self._scales
-        lines = [as_line(mean - each @ self._means, each) for mean, each in zip(means, weights, strict=True)]
-        return lines, means + shared_fit + own_fit
+    What all arms share, such as a hard topic, is easier to learn than how they differ, so each of the
+    two gets its own penalty.
+    """
+    recorded, means = ~np.isnan(values), np.nanmean(values, axis=0)
+    centred = np.nan_to_num(values - means)
+    shared = centred.sum(axis=1, keepdims=True) / recorded.sum(axis=1, keepdims=True).clip(1)
+    # A missing reply counts as 0, and the others are scaled up to make good the loss.
+    own = (centred - shared) * recorded / recorded.mean(axis=0)
+    biases, weights, predicted = map(np.add, ridge.fit(shared), ridge.fit(own + means))
+    return list(map(as_line, biases, weights.T)), predicted
 
 
 def _weigh_signals(

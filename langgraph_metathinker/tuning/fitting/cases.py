@@ -23,11 +23,12 @@ from langgraph_metathinker.selection.routers.router_policy import wants_prose
 from langgraph_metathinker.selection.view import TurnView
 from langgraph_metathinker.styles import BUILT_IN, DIRECT
 from langgraph_metathinker.tuning.collected import Collected, Response
-from langgraph_metathinker.tuning.fitting.regression import ridge
+from langgraph_metathinker.tuning.fitting.regression import Ridge
 
 _ANSWER_FORMAT_TOKENS = 25
 _EASE_PENALTY = 2.0
 _LEAST_PROSE = 0.05
+_TEMPLATE_ROWS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,7 @@ def make_cases(rows: Sequence[Collected], signature: Signature | None = None) ->
 
 def template_of(rows: Sequence[Collected], given: Signature | None) -> Signature | None:
     """The signature of a template that the user's messages share, if there is one to leave out."""
-    requests = [row.question.request for row in rows]
+    requests = [row.question.request for row in rows[:: 1 + len(rows) // _TEMPLATE_ROWS]]
     signature = given or signature_of(requests)
     # Which of several templates a request has may be the very thing to route by.
     if not signature or (not given and len(signature["forms"]) > 1):
@@ -132,7 +133,7 @@ def scores_of(cases: Sequence[Case], arm: str) -> Vector:
         return np.where(is_reference, 1, scores)
     others = [[each.score or 0 for name, each in case.replies.items() if name != arm] for case in cases]
     ease = np.array([[fmean(each or [0.5])] for each in others])
-    bias, weights, _ = ridge(ease[twice], scores[twice, None], _EASE_PENALTY)
+    bias, weights, _ = Ridge(ease[twice], [_EASE_PENALTY]).fit(scores[twice, None])
     return np.where(is_reference, (bias + ease @ weights)[:, 0].clip(0, 1), scores)
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -31,6 +32,9 @@ _EMBEDDING_MARGIN = 2
 
 Embedded = tuple[str, Mapping[Case, Vector]]
 """An encoder's name, and each case's vector."""
+Method = Literal["utility", "softmax"]
+Policy = str | RouterFile
+"""One arm, or a router."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Chooser:
         unit: The mean cost of a priced token, which puts dollars on the scale of `cost_weight`.
         embedded: Runs the encoder, the first time that it is called. None if there is no encoder.
         keeps_spares: A router also holds the arms that it does not plan with, for when the others fail.
+        routing: False chooses one arm.
+        by_effort: The method for one model's styles, if the spending is left to `effort`.
     """
 
     target: Target
@@ -52,13 +58,19 @@ class Chooser:
     unit: float
     embedded: Callable[[], Embedded | None]
     keeps_spares: bool
+    routing: bool
+    by_effort: Method | None
 
-    def choose(self, cases: Sequence[Case], routing: bool) -> str | RouterFile:
+    def choose(self, cases: Sequence[Case]) -> Policy:
         """One arm, or a router if that is clearly better, with an embedding if that is clearly better still."""
+        if self.by_effort:
+            return self._of_styles(cases)
+        if self.keeps_spares and len(cases) < MIN_QUESTIONS and self.target.max_loss is not None:
+            return self.baseline
         singles = self._singles(cases)
         search = Search(self.target, list(singles.values()), singles[self.baseline], self._losses(cases))
         best = search.best(list(singles.values()))
-        if not routing or len(cases) < MIN_QUESTIONS or len(singles) == 1:
+        if not self.routing or len(cases) < MIN_QUESTIONS or len(singles) == 1:
             return best.lineup[0][0]
         fitter = self._fitter(cases, list(singles))
         best = search.simplest(best, *search.routers(fitter))
@@ -68,19 +80,21 @@ class Chooser:
         if not is_settled and (embedding := self._if_embedding_tells(cases, fitter)):
             chosen = search.simplest(best, *search.routers(embedding), margin=CLEAR_MARGIN)
             best, fitter = (best, fitter) if chosen is best else (chosen, embedding)
-        if len(best.lineup) == 1:
+        if len((best := search.or_mix(best, singles)).lineup) == 1:
             return best.lineup[0][0]
         kept = [name for name in singles if self.keeps_spares or name in (*dict(best.lineup), self.baseline)]
         uncapped = tuple((name, None) for name, _ in best.lineup)
         fixed = search.best([singles[name] for name in kept])
         single = search.simplest(fixed, search.tuned(fitter, [uncapped], climbs=False))
-        return self._file(cases, fitter, best.cascade(), single.cascade(), kept)
+        return self._file(cases, fitter, best.cascade(), search.or_mix(single, kept).cascade(), kept)
 
     def refit(self, cases: Sequence[Case], like: RouterFile) -> RouterFile:
         """A router with the same arms, caps and cost weight, and weights from these cases."""
         fitter = self._fitter(cases, list(like.arms), self.embedded() if like.encoder else None)
         cascade, single = (
             fitter.estimate(tuple(each.caps.items()), each.cost_weight, each.climbs).cascade()
+            if each.stages
+            else each
             for each in (like.cascade, like.single)
         )
         return self._file(cases, fitter, cascade, single, list(like.arms))
@@ -96,12 +110,12 @@ class Chooser:
         only = Cascade(caps={arm: None}, cost_weight=self.target.cost_weight or 0)
         return self._file(cases, self._fitter(cases, kept), only, only, kept)
 
-    def by_effort(self, cases: Sequence[Case], softmax: bool) -> RouterFile:
+    def _of_styles(self, cases: Sequence[Case]) -> RouterFile:
         """A router of styles, which makes one attempt, or at `high` effort as many as pay."""
         weight = DEFAULT_COST_WEIGHT if self.target.cost_weight is None else self.target.cost_weight
         names = list(self._singles(cases))
         fitter, scores = self._fitter(cases, names), {}
-        if softmax and (embedded := self.embedded()):
+        if self.by_effort == "softmax" and (embedded := self.embedded()):
             fitter, scores = self._fitter(cases, names, embedded), _fit_softmax(cases, names, embedded[1])
         elif embedding := self._if_embedding_tells(cases, fitter):
             gain, error = mean_and_error(

@@ -1,8 +1,8 @@
 """From one feature's rows and a target to a policy, and how it does on rows left out. Start here."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from statistics import fmean
 from typing import Any, Literal
@@ -21,17 +21,15 @@ from langgraph_metathinker.tuning.fitting.cases import (
     template_of,
     tokens_of,
 )
-from langgraph_metathinker.tuning.fitting.choice import MIN_QUESTIONS, Chooser, Embedded
+from langgraph_metathinker.tuning.fitting.choice import MIN_QUESTIONS, Chooser, Embedded, Method, Policy
 from langgraph_metathinker.tuning.fitting.lineups import Target as Target
 from langgraph_metathinker.tuning.fitting.validation import Played as Played
 from langgraph_metathinker.tuning.fitting.validation import folds, play, play_alone
 from langgraph_metathinker.tuning.fitting.words import in_words
+from langgraph_metathinker.tuning.loss import Loss, pair
 from langgraph_metathinker.vocabulary import Effort, unknown
 
 Unit = Literal["dollars", "priced tokens"]
-Method = Literal["utility", "softmax"]
-Policy = str | RouterFile
-"""One arm, or a router."""
 _MIN_REPLIES = 20
 
 
@@ -39,16 +37,36 @@ _MIN_REPLIES = 20
 class Fit:
     """A fitted policy. Its figures are worked out when they are first read."""
 
-    router: RouterFile
-    """There is one even for a fixed arm."""
-    fixed: str | None
-    """The arm, if the policy always uses one."""
-    baseline: str
     unit: Unit
     warnings: list[str]
+    _policy: Policy
     _cases: Sequence[Case]
     _chooser: Chooser
-    _choose: Callable[[Sequence[Case]], Policy]
+    _recorded: Sequence[str]
+
+    @property
+    def fixed(self) -> str | None:
+        """The arm, if the policy always uses one."""
+        return self._policy if isinstance(self._policy, str) else None
+
+    @property
+    def baseline(self) -> str:
+        return self._chooser.baseline
+
+    @cached_property
+    def router(self) -> RouterFile:
+        """The file to write. There is one even for a fixed arm."""
+        policy, chooser = self._policy, self._chooser
+        router = chooser.always(self._cases, policy) if isinstance(policy, str) else policy
+        arms, known = router.arms, {arm.candidate for arm in router.arms.values()}
+        if chooser.keeps_spares and all(arm.style == name for name, arm in arms.items()):
+            arms = {name: arm.model_copy(update={"candidate": None}) for name, arm in arms.items()}
+        about = {
+            "arms": arms,
+            "token_dollars": chooser.unit if self.unit == "dollars" else None,
+            "unmeasured": tuple(name for name in self._recorded if name not in known),
+        }
+        return router.model_copy(update=about)
 
     @property
     def candidates(self) -> tuple[str, ...]:
@@ -68,7 +86,7 @@ class Fit:
     @cached_property
     def final(self) -> list[Played]:
         """The policy itself, on every row. This tells its cost, and flatters its accuracy."""
-        return self._play(self.fixed or self.router, self._cases, "high")
+        return self._play(self._policy, self._cases, "high")
 
     @cached_property
     def held_out(self) -> list[Played]:
@@ -86,17 +104,51 @@ class Fit:
         arms = {(id(case.row), key): arm for case in self._cases for arm, key in case.keys.items()}
         return in_words(self.router, Counter(arms[id(each.row), each.tried[0]] for each in self.final))
 
+    def within_bound(self, confidence: float) -> "Fit":
+        """This fit, or a more careful one if only that has a bound on its loss within the target.
+
+        A fit spends all the loss that it may, which leaves no room for the bound. Safety is not bought with
+        more than half the saving.
+        """
+        limit = self._chooser.target.max_loss
+        if limit is None or self.fixed == self.baseline:
+            return self
+        best, (loss, bound) = self, self._loss(confidence)
+        room = limit - (bound - loss)
+        # A smaller loss has a narrower bound, so a little more than the room is tried first.
+        for aim in (room + (bound - loss) / 4, room) if bound > limit and room >= 0 else ():
+            chooser = replace(self._chooser, target=Target(max_loss=aim))
+            careful = replace(self, _policy=chooser.choose(self._cases), _chooser=chooser)
+            if careful.fixed == self.baseline or (loss <= limit and 2 * careful._saving < self._saving):
+                break
+            estimate, narrower = careful._loss(confidence)
+            if narrower <= limit:
+                return careful
+            best = careful if best is self and estimate <= limit < loss else best
+        return best
+
+    def _loss(self, confidence: float) -> tuple[float, float]:
+        """In points, with its upper bound."""
+        played = self.alone[self.fixed] if self.fixed else self.held_out
+        paired = (each for each in played if self.baseline in each.row.responses)
+        loss = Loss([pair(each.row, self.baseline, each.winner, each.score) for each in paired])
+        return 100 * loss.value, 100 * loss.at_most(confidence)
+
+    @property
+    def _saving(self) -> float:
+        return fmean(each.cost for each in self.alone[self.baseline]) - fmean(each.cost for each in self.final)
+
     @cached_property
     def _folds(self) -> list[tuple[Policy, Sequence[Case]]]:
-        final, found = self.fixed or self.router, []
-        for train, test in folds(self._cases) if final != self.baseline else ():
+        found = []
+        for train, test in folds(self._cases) if self.fixed != self.baseline else ():
             if not all(any(arm in case.replies for case in train) for arm in self.router.arms):
                 continue
             # A fold that kept the baseline would count no loss, and so hide that of the policy which runs.
-            if (policy := self._choose(train)) == self.baseline:
+            if (policy := self._chooser.choose(train)) == self.baseline:
                 policy = self.fixed or self._chooser.refit(train, self.router)
             found.append((policy, test))
-        return found or [(final, self._cases)]
+        return found or [(self._policy, self._cases)]
 
     def _play(self, policy: Policy, cases: Sequence[Case], effort: Effort) -> list[Played]:
         if isinstance(policy, str):
@@ -160,28 +212,8 @@ def fit(
     replies = [each for case in cases for each in case.replies.values()]
     token_cost = sum(each.cost or 0 for each in replies) / sum(map(tokens_of, replies)) or 1
     scaled = target if target.max_cost is None else Target(max_cost=target.max_cost / token_cost)
-    chooser = Chooser(scaled, arms, reference, token_cost, embedded, keeps_spares=not named)
-
-    def choose(cases: Sequence[Case]) -> Policy:
-        if by_effort:
-            return chooser.by_effort(cases, by_effort == "softmax")
-        if not named and len(cases) < MIN_QUESTIONS and target.max_loss is not None:
-            return reference
-        return chooser.choose(cases, routing)
-
-    policy = choose(cases)
-    router = chooser.always(cases, policy) if isinstance(policy, str) else policy
-    known = {arm.candidate for arm in router.arms.values()}
-    about: dict[str, Any] = {
-        "token_dollars": token_cost if is_priced else None,
-        "unmeasured": tuple(name for name in recorded_candidates(rows) if name not in known),
-    }
-    if not named and all(arm.style == name for name, arm in router.arms.items()):
-        about["arms"] = {
-            name: arm.model_copy(update={"candidate": None}) for name, arm in router.arms.items()
-        }
-    fixed = policy if isinstance(policy, str) else None
-    return Fit(router.model_copy(update=about), fixed, reference, unit, warnings, cases, chooser, choose)
+    chooser = Chooser(scaled, arms, reference, token_cost, embedded, not named, routing, by_effort)
+    return Fit(unit, warnings, chooser.choose(cases), cases, chooser, recorded_candidates(rows))
 
 
 def written_cost(cost: float, unit: Unit) -> str:

@@ -1,7 +1,7 @@
 """Choose a policy's arms, its caps and its cost weight, so that it meets a target."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -84,6 +84,14 @@ class Search:
             simple = other if self._is_clearly_better(other, simple, margin) else simple
         return simple
 
+    def or_mix(self, found: Estimated, arms: Collection[str]) -> Estimated:
+        """A random mix, if that spends a budget better. It does when nothing tells the requests apart."""
+        if self._target.max_cost is None:
+            return found
+        mix = self._mix((1 - _MAX_COST_MARGIN) * self._target.max_cost)
+        is_usable = mix.mix and all(name in arms for name, _ in mix.lineup) and not np.isnan(mix.cost).all()
+        return self.simplest(found, mix, margin=CLEAR_MARGIN) if is_usable else found
+
     def routers(self, fitter: StageFitter) -> list[Estimated]:
         """The best router that keeps its first answer, and the best that may take a second look."""
         if (weight := self._target.cost_weight) is not None:
@@ -161,7 +169,9 @@ class Search:
         is_first_router = len(other.lineup) == 1
         is_cheaper = result.mean_cost < (1 - WORTHWHILE_SAVING) * other.mean_cost
         if is_cheaper and is_first_router:
-            is_cheaper = self._beats_the_mix(result)
+            # Sending a random share to a cheaper arm saves money too, and needs no router.
+            gain, error = mean_and_error(result.score - self._mix(result.mean_cost).score)
+            is_cheaper = gain > CLEAR_MARGIN * error
         if self._target.max_loss is not None:
             return is_cheaper
         spent = price(self._target.cost_weight or 0) * (result.cost - other.cost)
@@ -170,13 +180,15 @@ class Search:
         gain, error = mean_and_error(gains - spent)
         return gain > (CLEAR_MARGIN if is_first_router else margin) * error or (is_cheaper and gain >= 0)
 
-    def _beats_the_mix(self, result: Estimated) -> bool:
-        """Sending a random share to a cheaper arm saves money too, and needs no router."""
+    def _mix(self, cost: float) -> Estimated:
+        """The best random split between one or two arms, at this mean cost."""
         singles = {each.lineup[0][0]: each for each in self._singles}
         points = {name: (each.mean_cost, float(np.nanmean(each.score))) for name, each in singles.items()}
-        mix = sum(share * singles[name].score for name, share in best_mix(points, result.mean_cost).items())
-        gain, error = mean_and_error(result.score - mix)
-        return gain > CLEAR_MARGIN * error
+        shares = best_mix(points, cost)
+        parts = np.array([(singles[name].score, singles[name].cost) for name in shares])
+        score, costs = np.tensordot(list(shares.values()), parts, 1)
+        lineup = tuple((name, None) for name in shares)
+        return Estimated(lineup, 0, score, score, costs, mix=1 - shares[lineup[0][0]])
 
 
 def choose_lineup(fitter: StageFitter, weight: float) -> Estimated:

@@ -4,11 +4,12 @@ A fit solves thousands of these small problems, some with a prior or a leave-one
 are written in NumPy: scikit-learn's checks on each call would take longer than the solutions.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from langgraph_metathinker.selection.routers.lines import Line, Vector, sigmoid
 
-_PENALTIES = np.logspace(-1, 3, 9)
 _NEWTON_STEPS = 20
 
 
@@ -28,44 +29,38 @@ def logistic(
     return fitted
 
 
-def ridge(features: Vector, targets: Vector, penalty: float) -> tuple[Vector, Vector, Vector]:
-    """The biases and weights for each column of `targets`, and each row's prediction if it is left out.
+class Ridge:
+    """Ridge regression on one set of features, for any targets. Of several penalties, it takes the best.
 
-    The penalty is on standardized features.
+    The penalty is on the features times `scales`, which by default standardize them.
     """
-    if not len(features):
-        return np.zeros(targets.shape[1]), np.zeros((features.shape[1], targets.shape[1])), targets
-    means, target_means = features.mean(axis=0), targets.mean(axis=0)
-    centred, deviations = features - means, targets - target_means
-    gram = centred.T @ centred
-    # The floor stops a feature that hardly varies here from being trusted where it varies more.
-    variances = np.maximum(gram.diagonal() / len(features), (0.01 * means) ** 2 + 1e-6)
-    solver = centred @ np.linalg.inv(gram + np.diag(penalty * variances))
-    weights, leverage = solver.T @ deviations, np.einsum("ij,ij->i", solver, centred)[:, None]
-    left_out = target_means + (centred @ weights - leverage * deviations) / (1 - leverage)
-    return target_means - means @ weights, weights, left_out
 
+    def __init__(self, features: Vector, penalties: Iterable[float], scales: Vector | None = None) -> None:
+        self._count = max(len(features), 1)
+        self._means = features.sum(axis=0) / self._count
+        centred = features - self._means
+        gram = centred.T @ centred
+        if scales is None:
+            # The floor stops a feature that hardly varies here from being trusted where it varies more.
+            scales = np.maximum(gram.diagonal() / self._count, (0.01 * self._means) ** 2 + 1e-6) ** -0.5
+        squares, axes = np.linalg.eigh(gram * np.outer(scales, scales))
+        self._axes = axes * scales[:, None]
+        self._rotated = centred @ self._axes
+        self._shrinkages = 1 / np.add.outer(list(penalties), squares)[:, :, None]
+        self._leverages = self._rotated**2 @ self._shrinkages
 
-class QuestionRidge:
-    """Ridge regression on the questions' features, with the penalty chosen by leave-one-out error."""
-
-    def __init__(self, centred_features: Vector) -> None:
-        self._u, self._singular, self._vt = np.linalg.svd(centred_features, full_matrices=False)
-
-    def fit(self, centred_targets: Vector) -> tuple[Vector, Vector]:
-        """The weights, and what each row would be predicted as if it had been left out.
+    def fit(self, targets: Vector) -> tuple[Vector, Vector, Vector]:
+        """The biases and weights for each column of `targets`, and each row's prediction if it is left out.
 
         Later regressions learn from those predictions, and so never trust a forecast more than it deserves.
         """
-        u, squares, projected = self._u, self._singular**2, self._u.T @ centred_targets
-
-        def left_out(penalty: float) -> Vector:
-            kept = squares / (squares + penalty)
-            leverage = (u**2 @ kept)[:, None]
-            return np.array((u @ (kept[:, None] * projected) - leverage * centred_targets) / (1 - leverage))
-
-        best = min(_PENALTIES[::-1], key=lambda penalty: ((left_out(penalty) - centred_targets) ** 2).sum())
-        return self._vt.T @ ((self._singular / (squares + best))[:, None] * projected), left_out(best)
+        means = targets.sum(axis=0) / self._count
+        deviations = targets - means
+        solutions = self._shrinkages * (self._rotated.T @ deviations)
+        errors = (self._rotated @ solutions - deviations) / (1 - self._leverages)
+        best = np.square(errors).sum(axis=(1, 2)).argmin() if len(errors) > 1 else 0
+        weights = self._axes @ solutions[best]
+        return means - self._means @ weights, weights, targets + errors[best]
 
 
 def rounded(value: float) -> float:

@@ -30,7 +30,7 @@ from langgraph_metathinker.selection.routers.cascade import (
 from langgraph_metathinker.selection.routers.lines import Vector
 from langgraph_metathinker.selection.table import price
 from langgraph_metathinker.tuning.fitting.arms import FittedArm
-from langgraph_metathinker.tuning.fitting.regression import as_line, logistic, ridge, rounded
+from langgraph_metathinker.tuning.fitting.regression import Ridge, as_line, logistic, rounded
 
 _VOTE_PENALTY, _MOVE_PENALTY = 4.0, 20.0
 # The columns of an array of results. Merit is the mean of the score and its fitted chance, which is
@@ -45,16 +45,15 @@ Lineup = tuple[Capped, ...]
 class _FittedStage(NamedTuple):
     tried: Lineup
     vote: Vector
-    moves: Mapping[str, tuple[Vector, Vector]]
+    untried: Lineup = ()
+    biases: Vector = np.zeros(0)
+    weights: Vector = np.zeros(0)
+    """A column for each of the three results of each untried arm."""
 
     def stored(self) -> Stage:
-        moves = {
-            name: Move(
-                gain=as_line(biases[_MERIT], weights[:, _MERIT]),
-                cost=as_line(biases[_COST], weights[:, _COST]),
-            )
-            for name, (biases, weights) in self.moves.items()
-        }
+        lines = list(map(as_line, self.biases, self.weights.T))
+        pairs = zip(self.untried, lines[_MERIT::3], lines[_COST::3], strict=True)
+        moves = {name: Move(gain=gain, cost=cost) for (name, _), gain, cost in pairs}
         return Stage(tried=tuple(dict(self.tried)), vote=tuple(map(rounded, self.vote)), moves=moves)
 
 
@@ -68,6 +67,7 @@ class Estimated:
     score: Vector
     cost: Vector
     stages: tuple[_FittedStage, ...] = ()
+    mix: float = 0
 
     @cached_property
     def mean_cost(self) -> float:
@@ -79,7 +79,8 @@ class Estimated:
 
     def cascade(self) -> Cascade:
         stages = tuple(stage.stored() for stage in self.stages)
-        return Cascade(caps=dict(self.lineup), cost_weight=rounded(self.cost_weight), stages=stages)
+        weight, mix = rounded(self.cost_weight), rounded(self.mix)
+        return Cascade(caps=dict(self.lineup), cost_weight=weight, stages=stages, mix=mix)
 
 
 class _Vote(NamedTuple):
@@ -91,11 +92,12 @@ class _Vote(NamedTuple):
 
 
 class StageFitter:
-    """Fits cascades on one set of questions. Votes do not depend on the price, so they are cached."""
+    """Fits cascades on one set of questions. What does not depend on the price is cached."""
 
     def __init__(self, arms: Mapping[str, FittedArm], is_open: Mask) -> None:
         self.arms, self._is_open, self._questions = arms, is_open, np.arange(len(is_open))
         self._vote = lru_cache(512)(self._fit_vote)
+        self._moves = lru_cache(256)(self._move_regression)
         self.attempt = lru_cache(512)(self._capped_attempt)
 
     def recorded(self, lineup: Lineup) -> Mask:
@@ -107,25 +109,31 @@ class StageFitter:
 
         Unless it `climbs`, it keeps the first answer, and tries another arm only after a failure.
         """
-        lineup, recorded = tuple(sorted(lineup, key=lambda each: each[0])), self.recorded(lineup)
+        lineup, per_token = tuple(sorted(lineup, key=lambda each: each[0])), price(cost_weight)
+        worth = {each: utilities([self.arms[each[0]].forecast], per_token)[0] for each in lineup}
         results: dict[frozenset[Capped], Vector] = {}
         stages = []
         for tried in (each for size in range(len(lineup), -1, -1) for each in combinations(lineup, size)):
-            vote, untried = self._vote(tried), [each for each in lineup if each not in tried]
-            moves, result = {}, vote.results
+            vote, untried = self._vote(tried), tuple(each for each in lineup if each not in tried)
+            stage, result = _FittedStage(tried, vote.weights), vote.results
             if untried:
-                names = [name for name, _ in untried]
-                onward = np.stack([results[frozenset((*tried, each))] for each in untried])
-                onward[:, :, _COST] += [self.attempt(each)[1] for each in untried]
-                best = utilities([self.arms[name].forecast for name in names], price(cost_weight)).argmax(0)
-                result = np.where(vote.stands[:, None], vote.results, onward[best, self._questions])
+                onward = np.stack([results[frozenset((*tried, each))] for each in untried], axis=1)
+                for index, each in enumerate(untried):
+                    onward[:, index, _COST] += self.attempt(each)[1]
+                # With no answer yet, the arm with the best forecast is next.
+                chosen, goes_on = np.argmax([worth[each] for each in untried], axis=0), ~vote.stands
                 if climbs or not tried:
-                    rows = np.flatnonzero(recorded & vote.stands if tried else recorded)
-                    moves, result[rows] = self._fit_moves(vote, names, onward[:, rows], rows, cost_weight)
+                    rows, ridge = self._moves(tried, tuple(dict(untried)))
+                    gains = (onward - result[:, None])[rows].reshape(len(rows), 3 * len(untried))
+                    biases, weights, expected = ridge.fit(gains)
+                    net = expected[:, _MERIT::3] - per_token * expected[:, _COST::3].clip(0)
+                    chosen[rows], goes_on[rows] = net.argmax(axis=1), (net.max(axis=1) > 0) | (not tried)
+                    stage = _FittedStage(tried, vote.weights, untried, biases, weights)
+                result = np.where(goes_on[:, None], onward[self._questions, chosen], result)
             results[frozenset(tried)] = result
             if climbs or not tried:
-                stages.append(_FittedStage(tried, vote.weights, moves))
-        merit, score, cost = np.where(recorded[:, None], results[frozenset()], np.nan).T
+                stages.append(stage)
+        merit, score, cost = np.where(self.recorded(lineup)[:, None], results[frozenset()], np.nan).T
         return Estimated(lineup, cost_weight, merit, score, cost, tuple(reversed(stages)))
 
     def by_forecast(self, cost_weight: float) -> Estimated:
@@ -135,21 +143,15 @@ class StageFitter:
         merit, score, cost = np.array([(e.merit, e.score, e.cost) for e in alone])[best, :, self._questions].T
         return Estimated(tuple((name, None) for name in self.arms), cost_weight, merit, score, cost)
 
-    def _fit_moves(
-        self, vote: _Vote, untried: list[str], onward: Vector, rows: Indices, cost_weight: float
-    ) -> tuple[dict[str, tuple[Vector, Vector]], Vector]:
-        """Each untried arm's regressions, and the results of following them. A row does not teach itself."""
-        forecasts, here = [self.arms[name].forecast for name in untried], vote.results[rows]
-        is_start = vote.state is None
-        features = (
-            start_features(self._is_open, forecasts) if is_start else move_features(*vote.state, forecasts)
-        )
-        biases, weights, expected = ridge(features[rows], np.hstack(list(onward - here)), _MOVE_PENALTY)
-        worths = expected[:, _MERIT::3] - price(cost_weight) * expected[:, _COST::3].clip(0)
-        goes_on = (worths.max(axis=1) > 0) | is_start
-        results = np.where(goes_on[:, None], onward[worths.argmax(axis=1), np.arange(len(rows))], here)
-        lines = zip(np.hsplit(biases, len(untried)), np.hsplit(weights, len(untried)), strict=True)
-        return dict(zip(untried, lines, strict=True)), results
+    def _move_regression(self, tried: Lineup, untried: tuple[str, ...]) -> tuple[Indices, Ridge]:
+        """The questions on which there is a move to choose, and the regression on their features."""
+        vote, forecasts = self._vote(tried), [self.arms[name].forecast for name in untried]
+        rows = self.recorded((*tried, *((name, None) for name in untried)))
+        if vote.state:
+            rows, features = rows & vote.stands, move_features(*vote.state, forecasts)
+        else:
+            features = start_features(self._is_open, forecasts)
+        return np.flatnonzero(rows), Ridge(features[rows], [_MOVE_PENALTY])
 
     def _capped_attempt(self, capped: Capped) -> tuple[Evidence, Vector]:
         """What an attempt tells, and what it costs. Past its cap it is cut off."""

@@ -15,6 +15,9 @@ def in_words(router: RouterFile, starts: Counter[str]) -> str:
         return f"Pick one of {', '.join(router.arms)}. At high effort, try more of them while that pays."
     if len(caps) == 1:
         return f"Send every request to {names[next(iter(caps))]}."
+    if mix := router.cascade.mix:
+        first, last = (names[arm] for arm in caps)
+        return f"Send {mix:.0%} of requests to {last} at random, and the rest to {first}."
     shares = {
         arm: n / starts.total() for arm, n in starts.most_common() if n >= _WORTH_NAMING * starts.total()
     }
