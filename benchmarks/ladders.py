@@ -91,9 +91,7 @@ def compare(
         fitted = fit(train, Target(max_cost=share * alone(train, reference).cost))
         outcome = routers[f"Router for {share:g}"] = played(test, fitted.router)
         _print(f"Router for {share:g}", outcome, singles[reference], mix)
-        print(
-            f"  {outcome.cost / (share * alone(train, reference).cost):.2f} of --max-cost. {fitted.words}"
-        )
+        print(f"  {outcome.cost / (share * alone(train, reference).cost):.2f} of --max-cost. {fitted.words}")
     return singles | routers
 
 

@@ -51,7 +51,9 @@ class Half:
         shares = (np.arange(len(extra)) < last).astype(float)
         if last < len(extra) and room[last] > 0:
             shares[last] = room[last] / extra[last]
-        mixed = [shares[level] * each[hard] + (1 - shares[level]) * each[easy] for each in (self.right, self.cost)]
+        mixed = [
+            shares[level] * each[hard] + (1 - shares[level]) * each[easy] for each in (self.right, self.cost)
+        ]
         return Outcome(mixed[0].tolist(), mixed[1].mean())
 
     def best_pair(self, scorer: str, budget: float) -> Pair:
@@ -59,7 +61,9 @@ class Half:
         means = {key: each.mean() for key, each in self.cost.items()}
         within = [key for key in means if means[key] <= budget * (1 + 1e-9)] or [min(means, key=means.get)]
         pairs = [(key, key) for key in within]
-        pairs += [(easy, hard) for easy, hard in permutations(means, 2) if easy in within and hard not in within]
+        pairs += [
+            (easy, hard) for easy, hard in permutations(means, 2) if easy in within and hard not in within
+        ]
         return max(pairs, key=lambda pair: fmean(self.split(scorer, pair, budget).scores))
 
 
@@ -74,7 +78,9 @@ def agent_halves(path: Path) -> tuple[list[Collected], list[Collected]]:
             Question(task["id"], task["question"]),
             "open",
             {
-                name: Response("", "", float(run["correct"]), 0, cost=run["cost"] or means[name], candidate=name)
+                name: Response(
+                    "", "", float(run["correct"]), 0, cost=run["cost"] or means[name], candidate=name
+                )
                 for name, run in task["runs"].items()
             },
         )
@@ -123,7 +129,9 @@ def _compare(ours: Outcome, reference: Outcome, baseline: str, first: Half, seco
     share = ours.cost / reference.cost
     for scorer in second.scores:
         pair = first.best_pair(scorer, share * first.cost[baseline].mean())
-        theirs, lucky = (second.split(scorer, each, ours.cost) for each in (pair, second.best_pair(scorer, ours.cost)))
+        theirs, lucky = (
+            second.split(scorer, each, ours.cost) for each in (pair, second.best_pair(scorer, ours.cost))
+        )
         gains = (gain(ours.scores, each.scores) for each in (theirs, lucky))
         print_row(scorer, ", ".join(dict.fromkeys(pair)), *figures(theirs), *gains)
 

@@ -76,7 +76,11 @@ def _targets(run: Run, styles: Sequence[str]) -> Iterator[tuple[str, str, bool]]
 
     def within(policy: str, other: str, figure: str, ceiling: float) -> tuple[str, str, bool]:
         share = _summary(run[policy])[figure] / _summary(run[other])[figure]
-        return f"`{policy}`: at most {ceiling:.0%} of the {figure} of `{other}`", f"{share:.1%}", share <= ceiling
+        return (
+            f"`{policy}`: at most {ceiling:.0%} of the {figure} of `{other}`",
+            f"{share:.1%}",
+            share <= ceiling,
+        )
 
     yield ahead("auto", "cot", -0.5)
     yield ahead("auto", "sot", -1.5)

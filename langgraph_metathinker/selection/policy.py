@@ -6,6 +6,7 @@ The loop and cross-validation both run this code. Callers use `next_attempt`,
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from langgraph_metathinker.answers import same_answer, states_an_answer
 from langgraph_metathinker.candidates import Candidate
@@ -244,6 +245,7 @@ def is_json(answer: str) -> bool:
     return answer.startswith(('{"', "[{", '["', "{}", "[]"))
 
 
+@lru_cache(256)  # a router tallies the same answers several times a turn
 def _is_same(a: str, b: str) -> bool:
     return a == b or (not is_json(a) and max(len(a), len(b)) <= MAX_COMPARED and same_answer(a, b))
 

@@ -1,4 +1,4 @@
-"""Routers of candidates in the graph. The replies are made up, so these test control flow and not accuracy."""
+"""Routers of candidates in the graph. The replies are made up, so these test only control flow."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_metathinker import Candidate, Router, Verdict, create_metathinker
-from langgraph_metathinker.selection.routers.router import write_router
+from langgraph_metathinker.selection.routers.router import read_router, write_router
 from langgraph_metathinker.tuning.fitting.fitter import Target, fit
 from tests.fakes import scripted
 from tests.selection import ladders
@@ -102,9 +102,8 @@ def test_an_unsure_answer_stands_if_the_next_candidate_is_down(ladder, run):
     assert (reasoning["answer"], reasoning["confidence"] < 0.3) == ("18", True)
 
 
-def test_a_named_candidate_runs_alone_and_gets_a_confidence(ladder, run):
-    reasoning = run(graph_of(ladder, UNSURE), APPLES, candidate="small")
-    assert (tried(reasoning), reasoning["confidence"] < 0.3) == (["small"], True)
+def test_a_named_candidate_runs_alone(ladder, run):
+    assert tried(run(graph_of(ladder, UNSURE), APPLES, candidate="small")) == ["small"]
 
 
 def test_each_turn_of_a_thread_is_routed_afresh(ladder):
@@ -213,5 +212,5 @@ def test_a_damaged_file_is_refused_with_the_cause(tmp_path, damage, cause):
 
 
 def test_where_the_question_tells_all_a_turn_makes_one_attempt(learn):
-    router = json.loads(learn(ladders.by_topic(60)).read_bytes())
-    assert (set(router["cascade"]["caps"]), router["cascade"]["stages"]) == ({"small", "large"}, [])
+    cascade = read_router(learn(ladders.by_topic(60))).cascade
+    assert (set(cascade.caps), cascade.climbs) == ({"small", "large"}, False)

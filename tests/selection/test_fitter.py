@@ -9,16 +9,13 @@ from langchain_core.messages import HumanMessage, SystemMessage
 
 from langgraph_metathinker import ChatMetaThinker, Router
 from langgraph_metathinker.selection.routers.router import write_router
-from langgraph_metathinker.tuning.collected import Collected, Response
 from langgraph_metathinker.tuning.fitting import fitter
 from langgraph_metathinker.tuning.fitting.cases import make_cases
 from langgraph_metathinker.tuning.fitting.fitter import Target, fit
 from langgraph_metathinker.tuning.fitting.validation import folds
 from langgraph_metathinker.tuning.loss import Loss, pair
-from langgraph_metathinker.tuning.questions import Question
+from tests.selection.apps import SYSTEM, by_luck, classifier, reply, rows_of, runaway
 from tests.selection.ladders import candidates, response
-
-SYSTEM = "Label the ticket as billing, bug or other."
 
 
 @pytest.fixture(autouse=True)
@@ -30,50 +27,6 @@ def no_encoder(request, monkeypatch):
 
     if "encoder" not in request.fixturenames:
         monkeypatch.setattr(fitter, "load_encoder", missing)
-
-
-def reply(name, text, score, tokens=5, confidence=None):
-    cost = response(name, text, tokens)["cost"]
-    asked = {"stated_confidence": confidence, "asked_confidence": confidence is not None}
-    return Response(
-        text, text, score, tokens, 100, cost=cost, seconds=1, candidate=name, style="none", **asked
-    )
-
-
-def rows_of(count, respond, seed=0, ask="Ticket {}".format, **fields):
-    chance, rows = random.Random(seed), []
-    for index in range(count):
-        text = ask(1000 + index)
-        messages = ({"role": "system", "content": SYSTEM}, {"role": "user", "content": text})
-        question = Question(str(index), text, messages=messages)
-        rows.append(Collected("log", question, "open", respond(chance), **fields))
-    return rows
-
-
-def classifier(chance):
-    """`small` is right whenever it says that it is sure, which is 85% of the time."""
-    is_sure = chance.random() < 0.85
-    is_right = is_sure or chance.random() < 0.4
-    small = reply(
-        "small", "bug" if is_right else "other", float(is_right), confidence=0.98 if is_sure else 0.6
-    )
-    return {"small+confidence": small, "large": reply("large", "bug", 1)}
-
-
-def runaway(text):
-    def respond(chance):
-        is_lost = chance.random() < 0.1
-        large = reply("large", text, float(not is_lost), 30_000 if is_lost else chance.randrange(400, 900))
-        return {"small": reply("small", text, float(chance.random() < 0.4)), "large": large}
-
-    return respond
-
-
-def by_luck(**accuracies):
-    def respond(chance):
-        return {name: reply(name, name, float(chance.random() < each)) for name, each in accuracies.items()}
-
-    return respond
 
 
 def mean(played, figure):
@@ -96,8 +49,8 @@ def test_a_classifier_that_knows_when_it_is_unsure_saves_most_of_the_bill(tmp_pa
 
     sure, (small, large) = deployed(fitted, tmp_path, small="bug\nConfidence: 98", large="other")
     assert (sure.text, large, "Confidence" in str(small[0]["messages"])) == ("bug", [], True)
-    unsure, (_, large) = deployed(fitted, tmp_path, small="bug\nConfidence: 60", large="other")
-    assert (unsure.text, [each.text for each in large[0]["messages"]]) == ("other", [SYSTEM, "Ticket 1"])
+    unsure, (_, large) = deployed(fitted, tmp_path, small="other\nConfidence: 60", large="bug")
+    assert (unsure.text, [each.text for each in large[0]["messages"]]) == ("bug", [SYSTEM, "Ticket 1"])
 
 
 @pytest.mark.parametrize("text", ["bug", '{"label": "bug"}', "It is a bug, since the page fails to load."])
@@ -110,6 +63,16 @@ def test_it_starts_with_the_dear_model_and_falls_down_from_runaway_thinking(tmp_
 
     message, (small, large) = deployed(fitted, tmp_path, small=text, large=response("large", "", 30_000))
     assert (message.text, large[0]["max_tokens"], small[0]["max_tokens"]) == (text, cap, None)
+
+
+def test_a_careful_policy_is_taken_if_only_its_loss_can_be_shown_within_the_target():
+    rows = rows_of(100, by_luck(tiny=1, small=1, large=1))
+    for name, wrong in (("tiny", 8), ("small", 3)):
+        for row in rows[:wrong]:
+            row.responses[name] = reply(name, "other", 0)
+    fits = [fit(rows, Target(max_loss=each), baseline="large", routing=False) for each in (4, 10, 20)]
+    assert [each.fixed for each in fits] == ["small", "tiny", "tiny"]
+    assert [each.within_bound(0.9).fixed for each in fits] == ["small", "small", "tiny"]
 
 
 def test_the_loss_is_against_the_named_baseline_and_not_the_most_accurate():

@@ -128,7 +128,7 @@ class Cascade(Record):
     stages: tuple[Stage, ...] = ()
     """The first answer is kept, unless there is a stage for the arms tried so far."""
     mix: float = Field(default=0, ge=0, le=1)
-    """If it is not 0, this share of requests starts with the last arm at random, and the rest with the first."""
+    """In a random mix of two arms, the share of requests that start with the second."""
 
     @property
     def climbs(self) -> bool:

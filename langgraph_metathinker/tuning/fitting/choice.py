@@ -62,7 +62,7 @@ class Chooser:
     by_effort: Method | None
 
     def choose(self, cases: Sequence[Case]) -> Policy:
-        """One arm, or a router if that is clearly better, with an embedding if that is clearly better still."""
+        """One arm, or a router if that is clearly better, with an embedding if that is better still."""
         if self.by_effort:
             return self._of_styles(cases)
         if self.keeps_spares and len(cases) < MIN_QUESTIONS and self.target.max_loss is not None:
@@ -165,7 +165,7 @@ class Chooser:
         return StageFitter(arms, np.array([is_styled and case.view.likely_kind == "open" for case in cases]))
 
     def _if_embedding_tells(self, cases: Sequence[Case], without: StageFitter) -> StageFitter | None:
-        """The arms fitted with an embedding, if it clearly improves their forecasts of accuracy or of cost."""
+        """The arms fitted with an embedding, if it clearly improves the forecasts of accuracy or cost."""
         if len(cases) < _MIN_TO_EMBED or not (embedded := self.embedded()):
             return None
         fitter = self._fitter(cases, list(without.arms), embedded)
@@ -212,7 +212,7 @@ def _forecast_errors(fitter: StageFitter) -> Vector:
 def _fit_softmax(
     cases: Sequence[Case], names: Sequence[str], vectors: Mapping[Case, Vector]
 ) -> dict[str, Line]:
-    """The paper's Algorithm 1: cross-entropy on each question's shortest right style. The commonest is first."""
+    """The paper's Algorithm 1: cross-entropy on each question's shortest right style, commonest first."""
     from sklearn.linear_model import LogisticRegression  # type: ignore[import-untyped]
 
     choices = {case: among for case in cases if (among := [n for n in names if case.keys.get(n) == n])}

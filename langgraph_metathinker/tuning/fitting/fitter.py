@@ -136,7 +136,9 @@ class Fit:
 
     @property
     def _saving(self) -> float:
-        return fmean(each.cost for each in self.alone[self.baseline]) - fmean(each.cost for each in self.final)
+        return fmean(each.cost for each in self.alone[self.baseline]) - fmean(
+            each.cost for each in self.final
+        )
 
     @cached_property
     def _folds(self) -> list[tuple[Policy, Sequence[Case]]]:

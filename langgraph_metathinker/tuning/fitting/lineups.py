@@ -97,9 +97,9 @@ class Search:
         if (weight := self._target.cost_weight) is not None:
             lineups = [choose_lineup(fitter, weight).lineup]
         else:
-            # The best arms depend on the weight. A coarse bisection proposes lineups, and a fine one tunes each.
+            # The best arms depend on the weight, so a coarse bisection proposes lineups for a fine one.
             proposed = list(self._bisect(partial(choose_lineup, fitter), _LINEUP_ROUNDS))
-            # A target between two lineups may take the arms of both, in a range of weights too narrow to hit.
+            # A target between two lineups may need the arms of both, at weights too narrow to hit.
             sides = {self._excess(each) > 0: each.lineup for each in proposed}
             both = tuple(sorted({arm[0]: arm for lineup in sides.values() for arm in lineup}.values()))
             joined = [both] if len(both) <= MAX_ARMS and _is_usable(fitter, both) else []
