@@ -1,24 +1,33 @@
+"""The manual runs as it is printed. Pages that need a server or a special script have tests of their own."""
+
 import re
+from uuid import uuid4
 
 import pytest
 
 from tests.docs_runner import ROOT, run_page
+from tests.integrations.test_examples import hand_over_once
+from tests.production.long_search import POSTGRES
+from tests.production.test_postgres import pytestmark as needs_postgres
 
-PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_readme_example(monkeypatch):
-    assert run_page("README.md", monkeypatch)["result"]["reasoning"]["status"] == "verified"
-
-
-@pytest.mark.parametrize("page", ["styles", "checkers", "reference", "choosing"])
-def test_the_examples_of_a_page(page, monkeypatch):
+@pytest.mark.parametrize("page", ["styles", "checkers", "reference"])
+def test_a_page_of_questions(page, monkeypatch):
     assert run_page(f"docs/{page}.md", monkeypatch)["result"]["reasoning"]["answer"] == "5"
 
 
-def test_the_middleware_example(monkeypatch):
-    result = run_page("docs/middleware.md", monkeypatch)["result"]
-    assert result["reasoning_style"]["candidate"] == "openai:gpt-5.4-nano"
+def test_the_page_for_apps(monkeypatch):
+    attempts = run_page("docs/apps.md", monkeypatch)["checked"].response_metadata["reasoning"]["attempts"]
+    assert [attempt["outcome"] for attempt in attempts] == ["refuted"] * 2
+
+
+@needs_postgres
+def test_threads_on_several_machines(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", POSTGRES)
+    names = run_page("docs/integrations.md", monkeypatch, hand_over_once, replace={"order-17": str(uuid4())})
+    assert names["result"]["reasoning"]["status"] == "verified"
 
 
 def anchors(page):

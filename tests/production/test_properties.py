@@ -303,7 +303,7 @@ def test_invoke_and_ainvoke_agree(case, script, prices):
             result = run(create_metathinker(model, **case[0]), case[1])
         except ProviderFault:
             return "fault"
-        timeless = re.sub(r'"seconds": [\d.e-]+', "", json.dumps(result["reasoning"]))
+        timeless = re.sub(r'"seconds": [\d.e-]+|^{"id": "[^"]+"', "", json.dumps(result["reasoning"]))
         return result["messages"][-1].text, timeless, result.get("structured_response")
 
     assert outcome(invoke) == outcome(ainvoke)

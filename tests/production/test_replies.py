@@ -177,7 +177,11 @@ def test_a_long_prompt_that_ollama_reads_whole_is_no_fault():
 
 def streamed(way, model):
     """The pieces of text that reach the user from a turn of one call."""
-    graph, options = create_metathinker(model, effort="low"), {"style": "cot", "confidence": True}
+    return pieces_of(way, create_metathinker(model, effort="low"))
+
+
+def pieces_of(way, graph):
+    options = {"style": "cot", "confidence": True}
     return [piece for piece in way(graph, {"question": QUESTION, "options": options}) if piece]
 
 
@@ -207,7 +211,7 @@ def protocol_events(graph, request):
             for each in graph.stream_events(request, version="v3")
             if each["method"] == "messages"
         ]
-    return [each.get("delta", {}).get("text") for each in found]
+    return [each.get("delta", {}).get("text") if isinstance(each, dict) else each.text for each in found]
 
 
 every_stream = pytest.mark.parametrize("way", [messages_mode, async_messages_mode, events, protocol_events])
@@ -244,11 +248,10 @@ def test_a_tracer_still_sees_the_thinking():
 @every_stream
 def test_a_model_seen_to_omit_the_opening_tag_goes_whole(way):
     thoughts = "It may be 8, but let me look at that again before I say so. "
-    with serving("openai", [f"{thoughts}</think> {SHOWN}"] * 2 + [Say(thoughts, finish="length")]) as (
-        _,
-        model,
-    ):
-        _, pieces, cut_pieces = (streamed(way, model) for _ in range(3))
+    script = [f"{thoughts}</think> {SHOWN}"] * 2 + [Say(thoughts, finish="length")]
+    with serving("openai", script) as (_, model):
+        graph = create_metathinker(model, effort="low")
+        _, pieces, cut_pieces = (pieces_of(way, graph) for _ in range(3))
     assert pieces == [SHOWN]
     assert "It may be 8" not in "".join(cut_pieces)
 
