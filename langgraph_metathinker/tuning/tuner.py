@@ -19,7 +19,7 @@ from langgraph_metathinker.tuning.questions import Question
 from langgraph_metathinker.tuning.rounds import Rounds
 from langgraph_metathinker.tuning.runner import Item, Job, Runner, items_of
 from langgraph_metathinker.tuning.shortlist import is_same_model
-from langgraph_metathinker.tuning.verdicts import Assessment
+from langgraph_metathinker.tuning.verdicts import CONFIDENCE, Assessment
 
 _MOST_MISSING = 0.05
 """A feature with more of its rows awaiting a retry cannot be deployed."""
@@ -101,7 +101,7 @@ class Tuner:
         """None if the baseline has no graded reply."""
         if not (rows := [row for row in self._rows(runner, study) if self.baseline.name in row.responses]):
             return None
-        fitted = self.fit(rows, study)
+        fitted = self.fit(rows, study).within_bound(1 - (1 - CONFIDENCE) / study.rounds.contenders)
         is_stopped = runner.status.out_of_money or runner.status.out_of_tokens
         is_unfinished = study.asked < len(study.items) and fitted.fixed != fitted.baseline
         assessment = Assessment(
