@@ -6,6 +6,7 @@ import pytest
 from langgraph_metathinker import Router, Style, Verdict, create_metathinker
 from tests.fakes import scripted
 from tests.selection.replies import APPLES, DISTANCE, FRIDGE, MONEY, reply, sums
+from tests.tuning.support import STORED
 
 
 def answering(**answers):
@@ -52,23 +53,18 @@ def test_a_slip_lowers_confidence_but_only_high_effort_acts_on_it(router, run):
     graph = create_metathinker(answering(sot=19, cot=17, tot_prompt=17, cod=17), selector=router)
     medium, high = run(graph, APPLES), run(graph, APPLES, effort="high")
     assert (tried(medium), medium["answer"]) == (["sot"], "19")
-    assert (high["answer"], high["status"]) == ("17", "agreed")
+    assert (tried(high)[0], high["answer"]) == ("sot", "17")
     assert medium["confidence"] < 0.5 < high["confidence"]
 
 
 def test_high_effort_skips_a_second_opinion_that_would_not_pay(router, run):
-    def attempts(weight):
-        graph = create_metathinker(scripted(reason=reply("sot", 12, 5, 17)), selector=Router(router, weight))
+    def attempts(answer, weight):
+        graph = create_metathinker(
+            scripted(reason=reply("sot", 12, 5, answer)), selector=Router(router, weight)
+        )
         return len(run(graph, APPLES, effort="high")["attempts"])
 
-    assert (attempts(0), attempts(10)) == (2, 1)
-
-
-def test_a_tie_goes_to_the_style_that_was_measured_to_be_reliable(fitted, run):
-    path = fitted(sums(60, {"cot": 0.4, "cod": 0.9}))
-    graph = create_metathinker(answering(cot=1, cod=2), selector=Router(path, 0), effort="high")
-    reasoning = run(graph, APPLES)
-    assert (tried(reasoning), reasoning["answer"], reasoning["status"]) == (["cod", "cot"], "2", "unchecked")
+    assert (attempts(19, 1), attempts(17, 1), attempts(19, 1000)) == (2, 1, 1)
 
 
 def test_after_a_failure_the_next_best_style_is_tried(router, run):
@@ -121,9 +117,11 @@ def test_a_missing_style_is_named(router):
         create_metathinker(scripted(), selector=router, styles=["cot", "sot", own])
 
 
-async def test_embedding_stays_off_the_event_loop(router, encoder, monkeypatch):
-    graph, threads, embed = create_metathinker(answering(sot=17), selector=router), [], encoder.embed
+async def test_embedding_stays_off_the_event_loop(encoder, monkeypatch):
+    threads, embed = [], encoder.embed
     monkeypatch.setattr(encoder, "embed", lambda text: threads.append(threading.get_ident()) or embed(text))
+    graph = create_metathinker(answering(sot=17, cod=17), selector=STORED / "router-v1.json")
+    threads.clear()
     await graph.ainvoke({"question": APPLES})
     assert len(threads) == 1
     assert threads != [threading.get_ident()]

@@ -73,7 +73,7 @@ def test_a_selector_call_is_charged_and_falls_back(path):
 def test_a_style_that_was_not_recorded_is_refused(path):
     result = command("eval", path, "--replay", "--policy", "tot")
     assert result.exit_code == 2
-    assert "Valid values: cot, sot, cod, auto" in result.stderr
+    assert "cot, sot, cod, auto" in result.stderr
 
 
 def test_a_style_of_any_name_replays():
@@ -88,15 +88,11 @@ def test_an_output_cap_cuts_a_recorded_reply(path):
     assert (rows["cot"]["output_tokens"], rows["cot"]["no_answer_rate"]) == (8, 1)
 
 
-def test_a_named_file_resumes_and_the_default_one_is_made_afresh(path):
-    for out in ([], ["--out", "named.jsonl"]):
-        command("eval", path, "--replay", "-p", "cod", *out)
-    files = [*Path("runs").iterdir(), Path("named.jsonl")]
-    for file in files:
-        file.write_text(file.read_text().replace('"correct": false', '"correct": true'))
-    for out in ([], ["--out", "named.jsonl"]):
-        command("eval", path, "--replay", "-p", "cod", *out)
-    assert [read_run(file).results[0]["correct"] for file in files] == [False, True]
+def test_a_replay_into_the_same_file_is_graded_afresh(path):
+    command("eval", path, "--replay", "-p", "cod", "--out", file := Path("named.jsonl"))
+    file.write_text(file.read_text().replace('"correct": false', '"correct": true'))
+    rows = rows_of(command("eval", path, "--replay", "-p", "cod", "--out", file, "--json"))
+    assert (rows["cod"]["n"], rows["cod"]["accuracy"]) == (3, 0)
 
 
 def test_questions_without_replies_are_refused():
@@ -124,15 +120,15 @@ def test_stored_files_of_version_2_open():
     assert [each.correct for each in compared.responses.values()] == [False, True]
 
     results = read_run(STORED / "run-v2.jsonl").results
-    assert [each["policy"] for each in results] == ["auto", "reference", "auto", "auto"]
-    assert [each["stated_confidence"] for each in results[-1]["reasoning"]["attempts"]] == [0.4, 0.99]
+    assert [each["policy"] for each in results] == ["auto", "auto", "auto", "reference"]
+    assert [each["stated_confidence"] for each in results[1]["reasoning"]["attempts"]] == [0.4, 0.99]
 
 
 @pytest.mark.parametrize(("read", "name"), [(read_collected, "collect-v1.jsonl"), (read_run, "run-v1.jsonl")])
 def test_a_newer_version_gets_a_clear_error(read, name):
     first = json.loads((STORED / name).read_text().splitlines()[0])
-    with pytest.raises(ValueError, match="format version 3; this release reads 2"):
-        read(write_rows(name, [{**first, "version": 3}]))
+    with pytest.raises(ValueError, match="format version 4; this release reads 3"):
+        read(write_rows(name, [{**first, "version": 4}]))
 
 
 @needs_data

@@ -28,7 +28,7 @@ from langgraph_metathinker.tuning.loss import Loss, pair
 MIN_QUESTIONS = 15
 """With fewer, no router is fitted."""
 _MIN_TO_EMBED = 40
-_EMBEDDING_MARGIN = 2
+_EMBEDDING_MARGIN, _TIE = 2, 0.001
 
 Embedded = tuple[str, Mapping[Case, Vector]]
 """An encoder's name, and each case's vector."""
@@ -78,7 +78,10 @@ class Chooser:
         floor = min(each.mean_cost for each in singles.values())
         is_settled = self.target.max_loss is not None and (1 - WORTHWHILE_SAVING) * best.mean_cost <= floor
         if not is_settled and (embedding := self._if_embedding_tells(cases, fitter)):
-            chosen = search.simplest(best, *search.routers(embedding), margin=CLEAR_MARGIN)
+            routers = search.routers(embedding)
+            # Where the request alone decides, its meaning wins a tie: length does not carry to new wording.
+            options = [*routers, best] if best.is_by_request else [best, *routers]
+            chosen = search.simplest(*options, margin=CLEAR_MARGIN)
             best, fitter = (best, fitter) if chosen is best else (chosen, embedding)
         if len((best := search.or_mix(best, singles)).lineup) == 1:
             return best.lineup[0][0]
@@ -118,10 +121,14 @@ class Chooser:
         if self.by_effort == "softmax" and (embedded := self.embedded()):
             fitter, scores = self._fitter(cases, names, embedded), _fit_softmax(cases, names, embedded[1])
         elif embedding := self._if_embedding_tells(cases, fitter):
-            gain, error = mean_and_error(
-                embedding.by_forecast(weight).utility - fitter.by_forecast(weight).utility
+            utility = embedding.by_forecast(weight).utility
+            over_sizes, _ = mean_and_error(utility - fitter.by_forecast(weight).utility)
+            over_singles = (
+                mean_and_error(utility - embedding.estimate(((name, None),), weight).utility)
+                for name in names
             )
-            fitter = embedding if gain > _EMBEDDING_MARGIN * error else fitter
+            is_worth_it = all(gain > _EMBEDDING_MARGIN * error for gain, error in over_singles)
+            fitter = embedding if is_worth_it and over_sizes > -_TIE else fitter
         if scores:
             lineup = tuple((name, None) for name in list(scores)[:MAX_ARMS])
             cascade = fitter.estimate(lineup, HIGH_EFFORT_DISCOUNT * weight)

@@ -77,6 +77,11 @@ class Estimated:
     def utility(self) -> Vector:
         return self.merit - price(self.cost_weight) * self.cost
 
+    @property
+    def is_by_request(self) -> bool:
+        """It has a choice of arms, and no reply has any part in it."""
+        return len(self.stages) == 1 and not any(cap for _, cap in self.lineup)
+
     def cascade(self) -> Cascade:
         stages = tuple(stage.stored() for stage in self.stages)
         weight, mix = rounded(self.cost_weight), rounded(self.mix)
