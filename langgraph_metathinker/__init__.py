@@ -1,9 +1,6 @@
-"""Decide how a model should think about each question.
+"""Decide how a model should think about each request: which model, how long, and in what style.
 
-from langgraph_metathinker import create_metathinker
-
-graph = create_metathinker("openai:gpt-5.4-mini")
-print(graph.invoke({"question": "Make 24 from 3 3 8 8"})["reasoning"]["answer"])
+`ChatMetaThinker` stands in for an app's chat model, and `create_metathinker` answers bare questions.
 """
 
 from importlib import import_module

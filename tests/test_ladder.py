@@ -183,7 +183,8 @@ def test_a_limit_in_dollars_needs_prices(run):
         ("qwen3:4b", True),
         ("Qwen3-30B-A3B", True),
         ("qwen2.5-14b-instruct-1m", True),
-        ("my-finetune", False),
+        ("llama3.2", False),
+        ("an-alias-at-a-proxy", True),
         ("gpt-4.1-nano", True),
     ],
 )

@@ -76,7 +76,7 @@ def create_metathinker(
 
     Args:
         model: A chat model, "provider:name", "local:<hub id or folder>" or a Candidate. A name may end in a
-            thinking level, as in "openai:gpt-5.4-mini@low". A list of these is a ladder, cheapest first.
+            thinking level, as in "openai:gpt-6-luna@low". A list of these is a ladder, cheapest first.
         styles: Names and Style objects. Replaces the default: cot, cod, sot, tot, aot, tot_prompt.
         selector: "auto", "prompted", a router's Path, Prompted(...), Router(...), or `choose(problem)`.
         effort: "low" makes one attempt, "medium" another if that fails, "high" more until two agree.
@@ -94,7 +94,7 @@ def create_metathinker(
         rollout: The share of conversations that get the policy. The rest get the baseline.
 
     Example:
-        graph = create_metathinker("openai:gpt-5.4-mini")
+        graph = create_metathinker("openai:gpt-6-luna")
         result = graph.invoke({"messages": [("user", "Make 24 from 3 3 8 8")]})
         print(result["messages"][-1].text, result["reasoning"]["status"])
     """

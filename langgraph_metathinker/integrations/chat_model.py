@@ -20,7 +20,7 @@ from langchain_core.runnables import (
     RunnablePassthrough,
 )
 from langchain_core.utils.pydantic import is_basemodel_subclass
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 from pydantic_core import to_json
 
 from langgraph_metathinker.budget import Budget
@@ -59,6 +59,7 @@ class ChatMetaThinker(Relay):
     """
 
     # A model's repr can show a key, and a log's URL a password.
+    model_config = ConfigDict(hide_input_in_errors=True)
     candidates: Any = Field(default=None, repr=False, exclude=True)
     config_file: str | PathLike[str] | None = None
     baseline: str | None = None
@@ -111,6 +112,12 @@ class ChatMetaThinker(Relay):
     def _resolve_model_profile(self) -> ModelProfile | None:
         profile: Any = self._baseline().profile
         return profile or None
+
+    def get_token_ids(self, text: str) -> list[int]:
+        return list(self._baseline().model.get_token_ids(text))
+
+    def get_num_tokens_from_messages(self, *args: Any, **kwargs: Any) -> int:
+        return int(self._baseline().model.get_num_tokens_from_messages(*args, **kwargs))
 
     def _baseline(self) -> Provider:
         return providers_of(self._settings.ladder.by_name[self._settings.baseline].model)[0]

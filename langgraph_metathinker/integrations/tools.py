@@ -49,8 +49,8 @@ def create_reasoning_tool(
         description: Tells the agent when to call it.
 
     Example:
-        tool = create_reasoning_tool(create_metathinker("openai:gpt-5.4-mini"))
-        agent = create_agent("openai:gpt-5.4-mini", tools=[tool])
+        tool = create_reasoning_tool(create_metathinker("openai:gpt-6-luna"))
+        agent = create_agent("openai:gpt-6-luna", tools=[tool])
     """
     # Each call stands alone. The graph's own checkpointer would ask for a thread, and keep its history.
     threadless = graph.copy({"checkpointer": None})

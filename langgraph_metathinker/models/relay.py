@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing
 from queue import SimpleQueue
 from threading import Event
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, CallbackManager
 from langchain_core.language_models import BaseChatModel
@@ -56,7 +56,8 @@ class _Run(BaseCallbackHandler):
 class Relay(BaseChatModel):
     """A chat model whose reply comes from `answer`."""
 
-    cache: Any = False
+    cache: Literal[False] = False
+    """A cache belongs on the models inside, so that a hit is still a turn with its own record."""
 
     def answer(
         self, messages: list[BaseMessage], config: RunnableConfig, on_chunk: OnChunk | None, **kwargs: Any
@@ -65,21 +66,34 @@ class Relay(BaseChatModel):
         raise NotImplementedError
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        return super().invoke(input, **_carrying(config), **kwargs)
+        return super().invoke(input, **self._carrying(config, kwargs))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        return await super().ainvoke(input, **_carrying(config), **kwargs)
+        return await super().ainvoke(input, **self._carrying(config, kwargs))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        return super().stream(input, **_carrying(config), **kwargs)
+        return super().stream(input, **self._carrying(config, kwargs))
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        stream: Any = super().astream(input, **_carrying(config), **kwargs)
+        stream: Any = super().astream(input, **self._carrying(config, kwargs))
         async with aclosing(stream):
             async for chunk in stream:
                 yield chunk
+
+    def _carrying(self, config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+        if "relay_run" in kwargs:  # with streaming turned off, `stream` calls `invoke`
+            return {"config": config, **kwargs}
+        config = ensure_config(config)
+        run = _Run({**config, "metadata": (self.metadata or {}) | config.get("metadata", {})})
+        given = config.get("callbacks")
+        if isinstance(given, BaseCallbackManager):
+            given = given.copy()
+            given.add_handler(run, inherit=False)
+        else:
+            given = [*(given or ()), run]
+        return {"config": {**config, "callbacks": given}, "relay_run": run, **kwargs}
 
     def _get_invocation_params(self, stop: list[str] | None = None, **kwargs: Any) -> dict[str, Any]:
         kwargs.pop("relay_run", None)
@@ -166,17 +180,6 @@ class Relay(BaseChatModel):
         finally:
             work.cancel()
         yield ChatGenerationChunk(message=_rest_of(work.result(), sent))
-
-
-def _carrying(config: RunnableConfig | None) -> dict[str, Any]:
-    run = _Run(config := ensure_config(config))
-    given = config.get("callbacks")
-    if isinstance(given, BaseCallbackManager):
-        given = given.copy()
-        given.add_handler(run, inherit=False)
-    else:
-        given = [*(given or ()), run]
-    return {"config": {**config, "callbacks": given}, "relay_run": run}
 
 
 def _rest_of(message: AIMessage, sent: list[str]) -> AIMessageChunk:

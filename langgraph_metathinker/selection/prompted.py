@@ -49,7 +49,7 @@ class Prompted(Selector):
 
     Args:
         model: Chooses in place of the graph's cheapest candidate. A chat model, a name such as
-            "openai:gpt-5.4-nano@low", or a Candidate.
+            "openai:gpt-6-luna@low", or a Candidate.
         synthesize: Lets it write a new style when none fits, or those tried have failed.
     """
 

@@ -8,6 +8,7 @@ from langchain.agents import create_agent
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.callbacks import BaseCallbackHandler, get_usage_metadata_callback
 from langchain_core.exceptions import OutputParserException
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.tools import tool
 from langchain_core.tracers.context import collect_runs
@@ -196,3 +197,29 @@ def test_the_record_has_an_id_and_the_features_name(provider):
 def test_a_misspelt_argument_is_refused(provider):
     with pytest.raises(ValueError, match="rolout"):
         ours(provider.model(), rolout=0.1)
+
+
+def test_the_models_own_metadata_may_name_the_feature(provider):
+    model = ours(provider.model(), metadata={"feature": "triage"})
+    replies = [model.invoke(EGGS), model.invoke(EGGS, {"metadata": {"feature": "reply"}})]
+    assert [reply.response_metadata["reasoning"]["feature"] for reply in replies] == ["triage", "reply"]
+
+
+@both_ways
+async def test_with_streaming_turned_off_a_stream_is_one_message(provider, way):
+    provider.script = "Fifteen are left."
+    chunks = await stream(way, ours(provider.model(), disable_streaming=True), EGGS)
+    assert [chunk.text for chunk in chunks] == ["Fifteen are left."]
+
+
+def test_tokens_are_counted_as_the_baseline_counts_them():
+    baseline = FakeListChatModel(responses=["Done."], custom_get_token_ids=lambda text: [0] * len(text))
+    model, messages = ours(baseline), [HumanMessage(EGGS)]
+    assert model.get_num_tokens(EGGS) == len(EGGS)
+    assert model.get_num_tokens_from_messages(messages) == baseline.get_num_tokens_from_messages(messages)
+
+
+def test_an_error_in_the_arguments_shows_no_password():
+    with pytest.raises(ValueError, match="There is no model") as raised:
+        ChatMetaThinker(log="postgresql://a:hunter2@b/c")
+    assert "hunter2" not in str(raised.value)
