@@ -1,6 +1,7 @@
 """What `tune` concludes, in words. The terminal, `--json` and the page all take it from here."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -70,6 +71,7 @@ class Conclusion:
         warnings = list(self.warnings)
         for feature in self.features:
             own = [*feature.fit.warnings, *self._baseline_warning(feature)]
+            own += _agent_warnings(feature) if self.is_agent else ()
             warnings += [f"{feature.name}: {each}" if self.features[1:] else each for each in own]
         if not self.in_dollars:
             warnings.append(
@@ -332,6 +334,17 @@ class Conclusion:
             "delays_streaming": not is_kept and feature.fit.delays_streaming,
             "dropped": [{"candidate": arm, **drop._asdict()} for arm, drop in feature.dropped.items()],
         }
+
+
+def _agent_warnings(feature: Assessment) -> Iterator[str]:
+    runs = [run for each in feature.fit.alone[feature.fit.baseline] for run in each.row.responses.values()]
+    if errors := Counter(run.error.strip().splitlines()[-1] for run in runs if run.error):
+        yield (
+            f"{errors.total():,} of {count(len(runs), 'run')} raised an exception, and count as failed. "
+            f"The commonest: {errors.most_common(1)[0][0]:.200}"
+        )
+    elif not any(run.calls for run in runs):
+        yield "The agent never called the model that it was given, so no candidate was measured."
 
 
 def _has_enough_rows(feature: Assessment) -> bool:

@@ -15,10 +15,10 @@ from langgraph_metathinker.tuning.collected import Collected, Response
 from langgraph_metathinker.tuning.loss import Loss, pair
 
 FIRST_ROUND = 12
-GROWTH = 1.5
+GROWTH = 1.25
 CONFIDENCE = 0.95
 """How sure it must be that an arm is too poor. It is high because each round is another chance to err."""
-_ERRORS = 2
+_ERRORS = 1.5
 """A difference in cost or score is clear if it is this many standard errors."""
 _WORTH_A_RUNG = 0.9
 """A cascade must have a chance to cost under this share of the cheapest arm that is good enough."""

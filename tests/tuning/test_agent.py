@@ -40,6 +40,35 @@ def hides_faults(model, row):
     except Exception:
         return False
 
+def fans_out(model, row):
+    return all(each.text == "done" for each in model.batch([[HELP, ("user", f"{i}")] for i in range(6)]))
+
+async def fans_out_async(model, row):
+    hurried = asyncio.ensure_future(model.ainvoke("Never mind"))
+    await asyncio.sleep(0.02)
+    hurried.cancel()
+    return all(each.text == "done" for each in await model.abatch([f"{i}" for i in range(6)]))
+
+def tries_again(model, row):
+    return model.with_retry(wait_exponential_jitter=False).invoke("Go").text == "done" and 0.5
+
+def times_out(model, row, seen=set()):
+    key = model.invoke("Go").response_metadata["model_name"], row["n"]
+    if row["n"] == 0 or key not in seen:
+        seen.add(key)
+        raise TimeoutError("The tests hung.")
+    return True
+
+def exits(model, row):
+    raise SystemExit("No such file")
+
+def ignores_the_model(model, row):
+    return True
+
+def templated(model, row):
+    prompt = f"You look after the orders of customer C{row['n'] * 7919}. Answer briefly, and never guess."
+    return model.invoke([("system", prompt), ("user", "Where is it?")]).text == "done"
+
 def says_yes(model, row):
     return "yes"
 """
@@ -71,7 +100,7 @@ def feature_of(result, exit_code=0):
 def test_every_call_is_counted_and_every_kind_of_request_goes_to_the_winner(monkeypatch):
     result, requests = tune("run", 14, "--max-loss", 20)
     feature = feature_of(result)
-    assert (feature["name"], feature["verdict"], feature["candidates"]) == ("run", "deploy", [SMALL])
+    assert (feature["name"], feature["verdict"], feature["candidates"]) == ("my_agent.run", "deploy", [SMALL])
     assert 14 * (feature["cost"] + feature["baseline_cost"]) == approx(billed(requests))
     assert "tools will really run" in result.stderr
     assert "plan the work" in Path("tuned/report.html").read_text()
@@ -123,6 +152,54 @@ def test_the_total_cost_holds_even_within_a_task():
     )
     assert 0.005 < billed(requests) <= 0.01
     assert (feature_of(result)["verdict"], feature_of(result)["baseline_accuracy"]) == ("trial", 1)
+
+
+@pytest.mark.parametrize("function", ["fans_out", "fans_out_async"])
+def test_subagents_that_call_at_once_share_the_total(function):
+    result, _ = tune(
+        function, 2, "--max-total-cost", 0.05, "--concurrency", 2, script=Say("done", delay=0.05)
+    )
+    assert (feature_of(result)["n"], feature_of(result)["accuracy"]) == (2, 1)
+    assert "Stopped" not in result.stderr
+
+
+def test_a_fault_that_the_agent_gets_over_does_not_void_its_score():
+    result, requests = tune("tries_again", 1, "--concurrency", 1, script=[Fail(401), "done"])
+    assert (feature_of(result)["accuracy"], len(requests)) == (0.5, 3)
+
+
+def test_the_agents_own_timeout_fails_a_task_only_the_second_time():
+    result, requests = tune("times_out", 4)
+    assert (feature_of(result)["baseline_accuracy"], len(requests)) == (0.75, 16)
+    assert json.loads(result.stdout)["spent"]["cost"] == approx(billed(requests))
+
+
+@pytest.mark.parametrize(
+    ("function", "warning"),
+    [
+        ("exits", "4 of 4 runs raised an exception, and count as failed. The commonest: SystemExit: No such"),
+        ("ignores_the_model", "The agent never called the model that it was given"),
+    ],
+)
+def test_an_agent_that_is_wired_wrongly_is_named_and_not_deployed(function, warning):
+    result, _ = tune(function, 2)
+    assert feature_of(result)["verdict"] == "keep"
+    assert warning in " ".join(json.loads(result.stdout)["warnings"])
+
+
+def test_a_template_is_learnt_from_many_tasks_however_many_models_ran_the_first(monkeypatch):
+    monkeypatch.setattr("langgraph_metathinker.tuning.agent._EXAMPLES", 6)
+    others = [f"--model=openai:{name}" for name in ("gpt-4o", "gpt-4.1-mini", "gpt-4o-mini", "gpt-4-turbo")]
+    assert feature_of(tune("templated", 8, *others, "--max-loss", 50)[0])["candidates"] == [SMALL]
+    with MockProvider("done") as provider:
+        use(provider, monkeypatch)
+        sys.modules["my_agent"].templated(ChatMetaThinker(config_file="tuned/metathinker.toml"), {"n": 99})
+    assert list(map(model_of, provider.requests)) == [SMALL]
+
+
+def test_more_tasks_pay_only_for_what_is_new():
+    tune("run", 3)
+    assert {each.last for each in tune("run", 4)[1]} == {"task 3", "done task 3"}
 
 
 def test_outcomes_are_not_reused_once_the_agents_code_changes():

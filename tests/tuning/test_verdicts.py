@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import sys
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -118,7 +119,9 @@ def test_audits_are_costed_with_their_judge():
     )
 
 
-def test_a_cascade_is_set_beside_the_mix_and_says_that_it_delays_streaming():
+def test_a_cascade_is_set_beside_the_mix_and_says_that_it_delays_streaming(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)  # so that no encoder is downloaded
+
     def with_confidence(row):
         small = row.responses["x:small"]
         small = replace(small, stated_confidence=0.99 if small.correct else 0.3, asked_confidence=True)
