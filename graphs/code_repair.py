@@ -73,7 +73,8 @@ def passes_tests(problem: Problem, answer: str, *, reply: str) -> Verdict:
 
 def create_coder(model: Any) -> Any:
     system_prompt = "Put the whole function, with its imports, in one fenced block."
-    return create_metathinker(model, checkers=[passes_tests], system_prompt=system_prompt)
+    # Only a styled turn may add to the request, and so tell the model which test failed.
+    return create_metathinker(model, selector="auto", checkers=[passes_tests], system_prompt=system_prompt)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,8 @@ def create_sql_writer(model: Any, database: Path) -> Any:
         return None  # a query that runs may still answer the wrong question
 
     system_prompt = f"Answer with one SQLite query in a fenced block. The schema:\n{SCHEMA}"
-    return create_metathinker(model, checkers=[runs], system_prompt=system_prompt)
+    # Only a styled turn may add to the request, and so tell the model why its query failed.
+    return create_metathinker(model, selector="auto", checkers=[runs], system_prompt=system_prompt)
 
 
 def create_database(path: Path) -> Path:

@@ -108,9 +108,7 @@ def test_the_example_repairs_code_that_is_followed_by_its_usage():
     layout = "```python\n{}\n```\nUse it like this:\n```python\nprint(merge([[1, 2]]))\n```"
     replies = iter([MERGE.replace("sorted(intervals)", "intervals"), MERGE])
     model = scripted(reason=lambda call: layout.format(next(replies)))
-    result = code_repair.create_coder(model).invoke(
-        {"question": code_repair.REQUEST, "options": {"kind": "open"}}
-    )
+    result = code_repair.create_coder(model).invoke({"question": code_repair.REQUEST})
     assert [attempt["outcome"] for attempt in result["reasoning"]["attempts"]] == ["refuted", "confirmed"]
     assert "test_unsorted_and_nested" in model.calls[1].text and MERGE in result["messages"][-1].text
 

@@ -63,9 +63,8 @@ def reason(task: Task, turn: Turn, config: RunnableConfig | None = None) -> Rout
     if task.style == NONE or task.context.keeps_request:
         return (yield from send_plain(task, turn, caller))
     call = _call(task, turn, caller)
-    turn, reply = yield from task.ask(
-        turn, caller, call, may_stream=not call.bind
-    )  # its tokens would be JSON
+    # With a response format, the tokens would be JSON.
+    turn, reply = yield from task.ask(turn, caller, call, may_stream=not call.bind)
     return _with_reply(task, turn, call, reply, caller) if reply else turn
 
 

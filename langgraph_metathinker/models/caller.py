@@ -21,7 +21,6 @@ from langgraph_metathinker.chat_format import tool_to_json
 from langgraph_metathinker.jobs import OutOfTime, Routine, together
 from langgraph_metathinker.models.binding import Unsupported, bind_request
 from langgraph_metathinker.models.caps import MIN_OUTPUT_TOKENS, ServerLimit, capped, highest_cap
-from langgraph_metathinker.models.ladder import as_rung
 from langgraph_metathinker.models.loading import ChatModel
 from langgraph_metathinker.models.observed import Observed, observed
 from langgraph_metathinker.models.prices import load_prices, quote
@@ -129,7 +128,7 @@ class Caller:
     A limit or a provider's fault is not raised. It is left in `stopped` and `fault` for the node to act on.
 
     Args:
-        rung: The rung that reasons, or a bare chat model.
+        rung: The candidate that reasons.
         budget: The turn's limits.
         spent: What the turn has spent before this node.
         config: The config for the calls.
@@ -139,14 +138,14 @@ class Caller:
 
     def __init__(
         self,
-        rung: Candidate | ChatModel,
+        rung: Candidate,
         budget: Budget,
         spent: Usage,
         config: RunnableConfig,
         utility: Candidate | None = None,
         timeout: float | None = None,
     ) -> None:
-        self.rung, self.budget, self.config = as_rung(rung), budget, config
+        self.rung, self.budget, self.config = rung, budget, config
         self.utility, self.timeout = utility or self.rung, timeout
         self.last_call: RunningCall | None = None
         self.stopped: Stop | None = None
@@ -238,7 +237,8 @@ class Caller:
         wanted = [call.wanted_cap(provider, seen.thinks) for provider in providers]
         most = (call.request and call.request.max_tokens) or highest_cap(providers[0]) or _LONGEST_OUTPUT
         cap = max(filter(None, wanted), default=most)
-        plan = _Planned(call, replace(rung, model=model), seen, cap, is_capped=any(wanted))
+        rung = rung if model is rung.model else replace(rung, model=model)
+        plan = _Planned(call, rung, seen, cap, is_capped=any(wanted))
         # With a long prompt, our estimate would waste much of the context, so the server is asked again.
         if seen.limit and (fitting := seen.limit.cap_for(plan.reserved_input)) >= seen.limit.tokens / 2:
             plan.cap = min(cap, max(fitting, MIN_OUTPUT_TOKENS))

@@ -232,15 +232,15 @@ import asyncio, sys, threading
 from langgraph_metathinker import Budget
 from langgraph_metathinker.budget import NO_USAGE
 from langgraph_metathinker.jobs import adrive
-from langgraph_metathinker.models.caller import Call
-from langgraph_metathinker.models.caller import Caller
+from langgraph_metathinker.models.caller import Call, Caller
+from langgraph_metathinker.models.ladder import as_rung
 from tests.fakes import Scripted
 
 class Named(Scripted):
     model_name: str = "gpt-4.1"
 
 def ask(model):
-    caller = Caller(model, Budget(), NO_USAGE, {})
+    caller = Caller(as_rung(model), Budget(), NO_USAGE, {})
     asyncio.run(adrive(caller.ask(Call("reason", [], 10))))
     return caller.usage["cost"]
 
