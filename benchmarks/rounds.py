@@ -6,24 +6,38 @@ python -m benchmarks.rounds logs        # the rounds and the fitter, on recorded
 
 import argparse
 import json
+import random
+import sys
 import tempfile
 from collections import Counter
 from functools import cache
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from unittest.mock import patch
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from scipy.stats import t
 from typer.testing import CliRunner
 
 from benchmarks.recorded import RECORDED, print_heading, print_row
 from langgraph_metathinker.cli import app
+from langgraph_metathinker.tuning.collected import read_collected
+from langgraph_metathinker.tuning.fitting.cases import make_cases
+from langgraph_metathinker.tuning.fitting.fitter import Target, fit
+from langgraph_metathinker.tuning.fitting.validation import play, play_alone
+from langgraph_metathinker.tuning.rounds import Rounds
 from langgraph_metathinker.tuning.statistics import proportion
+from tests.tuning.simulated import bought
 
 BASELINES = ("GPT-5.5", "claude-opus-4-5", "claude-opus-4-8")
 AGENT_LOSS = 3
+LOGS = {
+    "models-mmlupro.jsonl": ("gpt-4.1", "claude-3.7-sonnet"),
+    "models-simpleqa.jsonl": ("gemini-3.1-pro-preview", "gpt-5.2-high"),
+}
+LOG_LOSS, TUNED_ROWS, NEW_ROWS = 1, 500, 1500
 BILL = Counter()
 """What each recorded model has charged. It is kept apart from the command's own count."""
 
@@ -115,6 +129,38 @@ def agents(orders):
             f"{sum(each <= 0.15 for each in spent)} of {orders}",
             ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()),
         )
+
+
+def logs(orders):
+    sys.modules["onnxruntime"] = None  # as without the `router` extra, since embedding would take hours
+    columns = "Spending", "Cost: rounds", "Cost: everything", "Loss: rounds", "Loss: everything", "Extra loss"
+    print_heading(f"Means of {orders} orders, with 95% intervals.", "File", "Baseline", *columns)
+    for file, baselines in LOGS.items():
+        cases = make_cases(read_collected(RECORDED / file), None)
+        for baseline in baselines:
+            figures = [tune_log(cases, baseline, seed) for seed in range(orders)]
+            cells = (
+                f"{fmean(each):.2f} ± {t.ppf(0.975, orders - 1) * stdev(each) / orders**0.5:.2f}"
+                for each in zip(*figures, strict=True)
+            )
+            print_row(file, baseline, *cells)
+
+
+def tune_log(cases, baseline, seed):
+    """The rounds' share of the spending, and how the policy does on new rows, with rounds and without."""
+    cases = random.Random(seed).sample(cases, TUNED_ROWS + NEW_ROWS)
+    rows, new = [case.row for case in cases[:TUNED_ROWS]], cases[TUNED_ROWS:]
+    some = bought(
+        rows, Rounds(list(rows[0].responses), baseline, len(rows), max_loss=LOG_LOSS, cascades=True)
+    )
+    before, spent, costs, losses = play_alone(baseline, new), [], [], []
+    for seen in (some, rows):
+        fitted = fit(seen, Target(max_loss=LOG_LOSS), baseline=baseline)
+        after = play_alone(fitted.fixed, new) if fitted.fixed else play(fitted.router, new, "high", {})
+        spent.append(sum(reply.cost for row in seen for reply in row.responses.values()))
+        costs.append(fmean(each.cost for each in after) / fmean(each.cost for each in before))
+        losses.append(100 * (fmean(each.score for each in before) - fmean(each.score for each in after)))
+    return spent[0] / spent[1], *costs, *losses, losses[0] - losses[1]
 
 
 def main():
