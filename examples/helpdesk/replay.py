@@ -90,6 +90,6 @@ if __name__ == "__main__":
         server = Replay()
     except OSError as error:
         raise SystemExit(f"Cannot serve on port {PORT}: {error.strerror}.") from None
-    print(f"Serving {len(server.replies):,} recorded replies at http://127.0.0.1:{PORT}/v1", flush=True)
+    print(f"Serving replies recorded from three small, real models at http://127.0.0.1:{PORT}/v1", flush=True)
     with server, suppress(KeyboardInterrupt):
         server.serve_forever()
