@@ -2,16 +2,13 @@
 
 from pathlib import Path
 
-import pytest
-
 from benchmarks.live import replay
 
 PUBLISHED = (Path(__file__).parents[1] / "benchmarks" / "README.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("report", [replay.styles, replay.tune])
-def test_the_tables_are_published_as_they_replay(report, capsys):
-    report()
+def test_the_tables_are_published_as_they_replay(capsys):
+    replay.styles()
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
     assert rows
     assert [row for row in rows if row not in PUBLISHED] == []

@@ -20,7 +20,6 @@ from langgraph_metathinker.tuning.collected import read_collected
 from langgraph_metathinker.tuning.files import json_lines
 
 HERE = Path(__file__).parent
-EMPTY_THINKING_TOKENS = 3  # the two tags and a blank line
 TOKENS = ("input_tokens", "output_tokens", "reasoning_tokens")
 KEPT = ("text", "answer", "finished", "stated_confidence", *TOKENS)
 
@@ -113,29 +112,15 @@ def unsure():
                 print(f"  {label} {value}: {count} got {form}, {outcome}")
 
 
-def tune():
-    for dataset, rows in read("tune").items():
-        columns = "Output tokens", "Thought", "Cut off"
-        print_heading(f"tune on {dataset}, n = {len(rows)}", "Candidate", "Accuracy %", *columns)
-        by_candidate = defaultdict(list)
-        for key, reply in (each for row in rows for each in row["responses"].items()):
-            by_candidate[key.rpartition("/")[0]].append(reply)
-        for name, replies in by_candidate.items():
-            written = fmean(reply["output_tokens"] for reply in replies)
-            thought = sum(reply["reasoning_tokens"] > EMPTY_THINKING_TOKENS for reply in replies)
-            cut_off = sum(not reply["finished"] for reply in replies)
-            print_row(name, accuracy(scores(replies)), f"{written:.0f}", thought, cut_off)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--keep", choices=("styles", "confidence", "tune"))
+    parser.add_argument("--keep", choices=("styles", "confidence"))
     parser.add_argument("files", nargs="*", type=Path)
     arguments = parser.parse_args()
     if bool(arguments.keep) != bool(arguments.files):
         parser.error("--keep and collect files go together")
     if arguments.keep:
         keep(arguments.keep, arguments.files)
-    for report in (styles, confidence, unsure, tune):
-        if (HERE / f"{report.__name__}.jsonl").exists():
-            report()
+    styles()
+    confidence()
+    unsure()
