@@ -57,6 +57,7 @@ class Problem:
         sent = self.message or HumanMessage(self.question)
         missing = () if split_choices(sent.text)[1] == self.choices else self.choices
         extra = "".join([*(f"\n{line}" for line in lettered(missing)), *(f"\n\n{n}" for n in notes if n)])
+        sent = with_speaker(sent)
         if isinstance(sent.content, str):
             return HumanMessage(sent.content + extra)
         return HumanMessage([*sent.content, *([{"type": "text", "text": extra.strip()}] if extra else [])])
@@ -79,7 +80,7 @@ def read_problem(messages: Sequence[BaseMessage], choices: Sequence[str] = ()) -
     text = str(message.text)
     if (length := len(text) + sum(map(len, choices))) > MAX_QUESTION_CHARACTERS:
         raise ValueError(f"The question has {length:,} characters; the limit is {MAX_QUESTION_CHARACTERS:,}.")
-    if not text.strip() and not _has_attachment(message):
+    if is_blank(message):
         raise ValueError("The question is empty.")
     question, typed = split_choices(text)
     history = tuple(
@@ -158,10 +159,6 @@ def lettered(choices: Sequence[str]) -> list[str]:
     return [f"{letter}) {choice}" for letter, choice in zip(ascii_uppercase, choices, strict=False)]
 
 
-def _has_attachment(message: BaseMessage) -> bool:
-    return any(block["type"] != "text" for block in message.content_blocks)
-
-
 def _unless_refused(message: BaseMessage, following: BaseMessage | None) -> BaseMessage:
     """A checkpointer keeps a question that was refused for its size. It would use up every later budget."""
     was_unanswered = isinstance(message, HumanMessage) and not isinstance(following, AIMessage)
@@ -179,7 +176,22 @@ def _plain_turn(message: BaseMessage) -> BaseMessage:
             for call in message.tool_calls
         )
         return AIMessage(marked_like(message, "\n".join(filter(None, [message.text, *calls]))))
-    return HumanMessage(message.content)
+    return with_speaker(message)
+
+
+def with_speaker(message: BaseMessage) -> HumanMessage:
+    """A user's message with any `name` in its text, since only OpenAI's chat API has a field for one."""
+    if not (message.name and message.content):
+        return HumanMessage(message.content)
+    lead = f"{message.name}: "
+    if isinstance(message.content, str):
+        return HumanMessage(lead + message.content)
+    return HumanMessage([{"type": "text", "text": lead}, *message.content])
+
+
+def is_blank(message: BaseMessage) -> bool:
+    """It has no text and no attachment."""
+    return not message.text.strip() and all(block["type"] == "text" for block in message.content_blocks)
 
 
 def marked_like(message: BaseMessage, text: str) -> str | list[str | dict[str, Any]]:

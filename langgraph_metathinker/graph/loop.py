@@ -23,6 +23,7 @@ from langgraph_metathinker.graph.task import Task
 from langgraph_metathinker.jobs import Job, OutOfTime, Routine, drive
 from langgraph_metathinker.models.relay import OnChunk
 from langgraph_metathinker.models.sending import Send
+from langgraph_metathinker.problem import is_blank
 from langgraph_metathinker.request import Group, Request
 from langgraph_metathinker.results import (
     AttemptChecked,
@@ -206,7 +207,7 @@ def _begun(context: Context, turn: Turn) -> Turn:
     is_question = request.loop_start and (
         context.keeps_request or not isinstance(last, AIMessage) or last.name
     )
-    is_question = is_question and request.messages[request.loop_start - 1].content
+    is_question = is_question and not is_blank(request.messages[request.loop_start - 1])
     turn["is_plain"], turn["kind"] = not (is_question and context.wants_style(turn)), options.get("kind")
 
     is_ours = context.style_bare and request.is_bare and not turn["is_plain"]

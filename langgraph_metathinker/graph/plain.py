@@ -18,6 +18,7 @@ from langgraph_metathinker.graph.task import Task
 from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.models.caller import Call, Caller
 from langgraph_metathinker.models.history import author_marks, hand_over
+from langgraph_metathinker.models.providers import providers_of
 from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.models.thinking import thinks
 from langgraph_metathinker.problem import Problem
@@ -58,8 +59,10 @@ def send_plain(task: Task, turn: Turn, caller: Caller) -> Routine[Turn]:
         output_limit=turn["output_limit"],
         reply_limit=turn["options"].get("max_output_tokens"),
     )
+    # JSON that was only asked for in words may come in a code fence, which is taken off at the end.
+    may_be_fenced = not providers_of(model)[0].holds_to(request.settings.get("response_format"))
     turn, reply = yield from task.ask(
-        turn, caller, call, may_stream=not (asks or formatter or call.output_limit)
+        turn, caller, call, may_stream=not (asks or formatter or call.output_limit or may_be_fenced)
     )
     if reply is None:
         return turn

@@ -134,9 +134,8 @@ class Task:
         attempt = made(turn, text, answer, "no_answer" if reply.finished else "cut_off", usage)
         if reply.refusal is not None:
             attempt["refusal"] = reply.refusal
-        if not reply.finished:
-            reason = str(reply.message.response_metadata.get("normalized_finish_reason"))
-            attempt["finish_reason"] = "content_filter" if "content_filter" in reason else "length"
+        if reply.is_filtered or not reply.finished:
+            attempt["finish_reason"] = "content_filter" if reply.is_filtered else "length"
         return attempt
 
 

@@ -55,7 +55,7 @@ def add_metathinker_routes(
 
     Example:
         app = FastAPI()
-        add_metathinker_routes(app, create_metathinker("openai:gpt-5.4-mini"), path="/think")
+        add_metathinker_routes(app, create_metathinker("openai:gpt-6-luna"), path="/think")
     """
     served = ServedGraph(graph, show_details)
     router = APIRouter(route_class=_guarded_route(served.InputType, read_key()), lifespan=flushing_the_log)
@@ -94,7 +94,9 @@ def _guarded_route(query: type[BaseModel], key: str | None) -> type[APIRoute]:
                 if request.method != "POST":
                     return await handle(request)
                 try:
-                    body = await read_json(request)
+                    body = await read_json(
+                        request, small_integers=True
+                    )  # LangServe could not write others back
                     _validate(body, batch if self.path.endswith("/batch") else single)
                 except HTTPException as error:
                     wants_events = "text/event-stream" in request.headers.get("accept", "")
@@ -209,7 +211,7 @@ class ServedGraph(Runnable[Query, dict[str, Any]]):
         emit(self._finish(output))
 
     async def astream_events(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:  # type: ignore[override]
-        """The graph and its steps show when they start and end. Their data would give away prompts and state."""
+        """Inner runs show when they start and end. Their data would give away prompts and state."""
         events = RunnableLambda(self.astream, name=self.name).astream_events(*args, **kwargs)
         async with aclosing(events):
             async for event in events:

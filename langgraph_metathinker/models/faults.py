@@ -1,5 +1,6 @@
 """Tell a provider that is down from a request that is wrong."""
 
+import re
 from collections.abc import Iterator
 
 from langchain_core import exceptions
@@ -20,6 +21,11 @@ _OUTAGE_STATUSES = (401, 402, 403, 404, 408, 410, 429)
 
 # Google answers a bad key with 400, and so does Anthropic an empty account, and Groq a retired model.
 _OUTAGE_WORDS = ("api key not valid", "api key expired", "credit balance is too low", "decommissioned")
+
+# LangChain knows only OpenAI's, Anthropic's and Google's own words for a prompt that is too long.
+_OVERFLOW_WORDS = re.compile(
+    r"context[ _](length|window|size)|maximum prompt length|max_model_len", re.IGNORECASE
+)
 
 # By name, so that no SDK has to be imported.
 _UNREACHABLE = ("TransportError", "APIConnectionError", "ClientConnectionError", "EndpointConnectionError")
@@ -48,6 +54,12 @@ def is_outage(error: BaseException) -> bool:
         or any(kind.__name__ in _UNREACHABLE for kind in type(each).__mro__)
         for each in _with_causes(error)
     )
+
+
+def is_overflow(error: BaseException) -> bool:
+    """Whether the provider refused the request because it does not fit the model's context."""
+    is_named = status_of(error) in (400, 413, 422) and _OVERFLOW_WORDS.search(str(error))
+    return bool(is_named) or isinstance(error, exceptions.ContextOverflowError)
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:

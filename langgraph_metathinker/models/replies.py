@@ -24,7 +24,7 @@ _WHOLE = re.compile(
     r"(?:stop(?:_sequence|ped)?|end(?:_?turn|_of_text)?|eos(?:_token)?|completed?|finish(?:ed)?|done|normal"
     r"|tool_(?:calls?|use)|function_call|none|null|finish_reason_unspecified)*"
 )
-_FILTERED = ("content_filter", "guardrail_intervened")
+_FILTERED = re.compile(r"content_filter|guardrail_intervened|SAFETY|PROHIBITED_CONTENT|BLOCKLIST")
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class Reply:
         if refusal := _refusal(message, text):
             return cls("", True, message, _encodable(refusal)[:MAX_REFUSAL_LENGTH])
         return cls(text, _is_whole(message.response_metadata), message)
+
+    @property
+    def is_filtered(self) -> bool:
+        """The provider's filter stopped the reply, or blocked the prompt."""
+        return _is_filtered(self.message.response_metadata)
 
     @property
     def shown(self) -> str:
@@ -85,6 +90,14 @@ def _is_whole(metadata: Mapping[str, Any]) -> bool:
     return bool(_WHOLE.fullmatch(reason.lower()))
 
 
+def _is_filtered(metadata: Mapping[str, Any]) -> bool:
+    is_blocked = (metadata.get("prompt_feedback") or {}).get("block_reason")
+    return bool(
+        is_blocked
+        or _FILTERED.search(f"{metadata.get('normalized_finish_reason')} {_finish_reason(metadata)}")
+    )
+
+
 def _refusal(message: AIMessage, text: str) -> str | None:
     metadata = message.response_metadata
     blocks = [block for block in message.content if isinstance(block, dict)]
@@ -96,8 +109,7 @@ def _refusal(message: AIMessage, text: str) -> str | None:
     reason = _finish_reason(metadata)
     reasons = f"{metadata.get('normalized_finish_reason')} {reason}"
     # A filter that stops a reply midway has cut it off. One that lets nothing through has refused.
-    is_filtered = not text.strip() and any(word in reasons for word in _FILTERED)
-    if "refusal" not in reasons and not is_filtered:
+    if "refusal" not in reasons and (text.strip() or not _is_filtered(metadata)):
         return None
     details = metadata.get("stop_details") or {}
     if explanation := details.get("explanation") or details.get("category"):

@@ -17,10 +17,10 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel
 
 from langgraph_metathinker import Budget, Candidate, Verdict, create_metathinker
-from langgraph_metathinker.integrations.openai import routes
-from langgraph_metathinker.integrations.server.access import MAX_BODY_BYTES
 from langgraph_metathinker.graph.machine import settings_of_graph
+from langgraph_metathinker.integrations.openai import routes
 from langgraph_metathinker.integrations.openai.service import Service
+from langgraph_metathinker.integrations.server.access import MAX_BODY_BYTES
 from langgraph_metathinker.request import Request
 from tests.fakes import scripted
 from tests.integrations.openai_server import (
@@ -40,6 +40,7 @@ from tests.integrations.openai_server import (
 from tests.integrations.strict_providers import strict
 from tests.integrations.support import EGGS, PNG, POEM, PUZZLE, SKETCH
 from tests.mock_provider import KEY, Fail, Hang, MockProvider, Say, wait_until
+from tests.production.wires import serving as wire
 
 SURE = f"{SKETCH}\nConfidence: 99"
 SHOP = {"role": "system", "content": "You work in a shop."}
@@ -158,7 +159,10 @@ def test_an_apps_messages_reach_the_provider_as_they_were_written(client, provid
 @pytest.mark.parametrize("model", ["metathinker", "org/big"])
 @pytest.mark.parametrize(
     "messages",
-    [[SHOP], [user("")], [SHOP, user(" ")], [user("Hi."), {"role": "assistant", "content": "He"}]],
+    [
+        *([SHOP], [user("")], [user(" ")], [user([{"type": "text", "text": ""}])]),
+        [user("Hi."), {"role": "assistant", "content": "He"}],
+    ],
     ids=str,
 )
 def test_a_request_need_not_end_in_a_question(client, provider, model, messages):
@@ -371,6 +375,46 @@ def test_a_code_that_clients_act_on_is_kept(client, provider, code):
     assert fault.value.code == code
 
 
+@pytest.mark.parametrize(
+    "words", ["This model's maximum context length is 8192 tokens.", "It exceeds the available context size."]
+)
+def test_an_overflow_without_a_code_gets_openais(client, provider, words):
+    provider.script = Fail(400, words)
+    with pytest.raises(openai.BadRequestError) as fault:
+        complete(client, model="org/big")
+    assert fault.value.code == "context_length_exceeded"
+
+
+def test_a_question_that_no_model_answers_is_an_error(client, provider):
+    provider.script = ""
+    with pytest.raises(openai.InternalServerError):
+        complete(client, POEM)
+
+
+@pytest.mark.parametrize("name", ["anthropic", "google"])
+def test_a_model_with_no_field_for_names_is_told_who_spoke_and_gets_no_blank_text(name):
+    with strict(name, "Mira.") as (provider, model), client_of(create_metathinker(model)) as client:
+        complete(client, [SHOP, user("Tea, please.") | {"name": "mira"}, user("Who asked?")])
+        complete(client, [SHOP, user("")])
+    assert "mira: Tea, please." in provider.requests[0].text and provider.requests[1].last == "(empty)"
+
+
+@pytest.mark.parametrize("messages", [[user(POEM)], [SHOP, user(POEM)]], ids=["styled", "none"])
+def test_geminis_filter_has_openais_name(messages):
+    with wire("google", Say("", refusal=True)) as (_, model), client_of(create_metathinker(model)) as client:
+        assert complete(client, messages).choices[0].finish_reason == "content_filter"
+
+
+@streamed_or_not
+def test_claudes_json_comes_without_its_fence(stream):
+    with (
+        wire("anthropic", '```json\n{"eggs": 15}\n```') as (_, model),
+        client_of(create_metathinker(model)) as client,
+    ):
+        reply = complete(client, stream=stream, response_format={"type": "json_object"})
+    assert reply.choices[0].message.content == '{"eggs": 15}'
+
+
 def test_claudes_overflow_has_openais_code():
     with (
         strict("anthropic", Fail(400, "prompt is too long: 9 tokens > 8 maximum")) as (_, model),
@@ -506,17 +550,28 @@ def test_broken_arguments_come_back_as_they_were(client, provider, stream):
     assert made.function.arguments == "{name"
 
 
-def test_claude_gets_each_cache_marker_and_openai_none(client, provider):
+def test_claude_gets_each_cache_marker_and_a_cheaper_model_none(provider):
     marker = {"cache_control": {"type": "ephemeral"}}
     messages = [SHOP | marker, user([{"type": "text", "text": EGGS} | marker])]
     request = {"messages": messages, "tools": [TOOLS[0] | marker], "extra_body": marker}
-    with strict("anthropic", "Done.") as (claude, model), client_of(create_metathinker(model)) as other:
-        complete(other, **request)
+    inside = {"type": "function", "function": TOOLS[0]["function"] | {"name": "peek"} | marker}
+    with (
+        strict("anthropic", "Done.") as (claude, model),
+        client_of(create_metathinker([provider.model(model="small"), model])) as client,
+    ):
+        complete(client, **request | {"tools": [*request["tools"], inside]})
+        complete(client, **request, model="small")
     sent = claude.requests[0].body
-    marked = [sent, sent["system"][0], sent["tools"][0], sent["messages"][0]["content"][0]]
+    marked = [sent, sent["system"][0], *sent["tools"], sent["messages"][0]["content"][0]]
     assert all(each.items() >= marker.items() for each in marked)
-    complete(client, **request)
     assert "cache_control" not in json.dumps(provider.requests[0].body)
+
+
+def test_a_schema_may_name_the_bounds_of_an_unsigned_integer(client, provider):
+    schema = {"type": "object", "properties": {"id": {"type": "integer", "maximum": 2**64 - 1}}}
+    tools = [{"type": "function", "function": {"name": "look", "parameters": schema}}]
+    complete(client, tools=tools)
+    assert provider.requests[0].body["tools"] == tools
 
 
 def test_tools_and_their_settings_are_passed_on_unchanged(client, provider):

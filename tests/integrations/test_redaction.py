@@ -86,9 +86,9 @@ def all_that_is_sent(graph, messages, show_details=False, limit=None):
 def test_only_the_operator_can_let_it_out(scene):
     script, settings, messages = SCENES[scene]
     with MockProvider(script, WithFields()) as provider:
-        shown = all_that_is_sent(ladder(provider, **settings), messages, show_details=True, limit=1)[0]
+        shown = all_that_is_sent(ladder(provider, **settings), messages, show_details=True, limit=5)
         replies = all_that_is_sent(ladder(provider, **settings), messages)
-    assert SECRET in shown.text
+    assert any(SECRET in reply.text for reply in shown)
     assert [reply.url.path for reply in replies if SECRET in reply.text] == []
 
 

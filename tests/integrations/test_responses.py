@@ -257,6 +257,11 @@ def test_what_cannot_be_honoured_is_a_400_that_says_what_to_change(client, provi
     assert refusal.value.param == param and words in refusal.value.body["message"] and not provider.requests
 
 
+def test_the_input_may_be_empty_text(client, provider):
+    respond(client, extra_body={"input": ""})
+    assert provider.requests[0].body["messages"] == [user("")]
+
+
 def test_an_overflow_keeps_its_code(client, provider):
     provider.script = Fail(400, code="context_length_exceeded")
     with pytest.raises(openai.BadRequestError) as fault:

@@ -13,13 +13,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from langgraph_metathinker.chat_format import request_from_json, tool_names
 from langgraph_metathinker.integrations.server.content import read_block
 from langgraph_metathinker.integrations.server.errors import invalid, unsupported
+from langgraph_metathinker.models.providers.provider import NAME_IS_NEEDED
 from langgraph_metathinker.problem import MAX_HISTORY_MESSAGES
-from langgraph_metathinker.request import Request
+from langgraph_metathinker.request import CONVERSATION_KEYS, Request
 
 CHAT_FIELDS = frozenset(CompletionCreateParamsBase.__annotations__)
 RESPONSES_FIELDS = frozenset(ResponseCreateParamsBase.__annotations__)
 
-_CONVERSATION_KEYS = ("thread_id", "session_id", "conversation_id")
 _OPERATORS_FIELDS = {
     # These say where a call goes and with which key. A gateway behind us might obey them in a body.
     *("api_base", "api_key", "base_url", "extra_headers", "extra_query", "timeout"),
@@ -91,6 +91,8 @@ def read_body(given: Mapping[str, Any]) -> tuple[Body, Request]:
         body = Body.model_validate(given)
         request = request_from_json(given)
         for message in request.messages:
+            if message.type == "human" and message.name:
+                message.additional_kwargs[NAME_IS_NEEDED] = True
             if isinstance(message.content, list):
                 message.content = [read_block(block) for block in message.content]
     except ValidationError as error:
@@ -102,9 +104,7 @@ def read_body(given: Mapping[str, Any]) -> tuple[Body, Request]:
         raise invalid("tool_choice", "It names a function that is not in 'tools'.")
     if body.tool_choice == "required" and not body.tools:
         raise invalid("tool_choice", "There are no 'tools' to call.")
-    conversation = next(
-        (str(body.metadata[key]) for key in _CONVERSATION_KEYS if body.metadata.get(key)), None
-    )
+    conversation = next((str(id) for id in map(body.metadata.get, CONVERSATION_KEYS) if id), None)
     return body, replace(request, settings=_settings(body, request.settings), conversation=conversation)
 
 

@@ -27,24 +27,21 @@ class Completion:
     @classmethod
     def of(cls, message: AIMessage, reasoning: Reasoning, with_thinking: bool) -> "Completion":
         """`with_thinking` keeps `reasoning_content`, which some providers want back in a tool loop."""
-        reply, given, metadata = Reply.of(message), message_to_json(message), message.response_metadata
-        is_filtered = (
-            "content_filter" in f"{metadata.get('normalized_finish_reason')} {metadata.get('finish_reason')}"
-        )
-        refusal = None if is_filtered else given.get("refusal") or reply.refusal
+        reply, given = Reply.of(message), message_to_json(message)
+        refusal = None if reply.is_filtered else given.get("refusal") or reply.refusal
         calls = [call | {"id": call["id"] or _new_call_id()} for call in given.get("tool_calls", ())]
         text = str(message.text)
+        kept = ("extra_content", "reasoning_content") if with_thinking else ("extra_content",)
         written = {
             "role": "assistant",
             "content": text or (None if calls or refusal else ""),
             "refusal": refusal,
+            **{key: given[key] for key in kept if key in given},
+            **({"tool_calls": calls} if calls else {}),
         }
-        kept = ("extra_content", "reasoning_content") if with_thinking else ("extra_content",)
-        written |= {key: given[key] for key in kept if key in given} | (
-            {"tool_calls": calls} if calls else {}
-        )
         ending: FinishReason = "length" if not reply.finished else "tool_calls" if calls else "stop"
-        return cls(written, "content_filter" if is_filtered else ending, reasoning, metadata.get("logprobs"))
+        logprobs = message.response_metadata.get("logprobs")
+        return cls(written, "content_filter" if reply.is_filtered else ending, reasoning, logprobs)
 
 
 @dataclass

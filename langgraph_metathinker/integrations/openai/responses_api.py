@@ -166,7 +166,9 @@ def _as_chat(given: Json) -> Json:
     for name, remedy in _NEED_STATE.items():
         if given.get(name):
             raise unsupported(name, remedy)
-    if isinstance(items := given.get("input"), list):
+    if (items := given.get("input")) == "":
+        given = given | {"input": [{"role": "user", "content": ""}]}
+    elif isinstance(items, list):
         given = given | {"input": [_read_item(item) for item in items]}
     try:
         chat = responses_to_chat(given)
@@ -179,7 +181,7 @@ def _as_chat(given: Json) -> Json:
 
 def _read_item(item: Any) -> Any:
     match item:
-        case {"type": "item_reference"} | {"id": _} if not item.keys() - {"type", "id"}:
+        case {"id": _} if item.get("type") == "item_reference" or not item.keys() - {"type", "id"}:
             raise Fault(400, "unsupported_parameter", _NO_REFERENCES, "input")
         case {"call_id": str(packed)} if _EXTRA_MARK in packed:
             id, _, extra = packed.partition(_EXTRA_MARK)

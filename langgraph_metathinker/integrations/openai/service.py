@@ -99,7 +99,8 @@ def _instead_of_our_sentence(message: AIMessage, reasoning: Reasoning, is_questi
         return message
     if status == "refuted":
         raise Fault(502, "reply_refuted", "The server's checkers refuted every reply.", headers=NO_RETRY)
-    if last["outcome"] == "error":
-        raise Fault(502, "provider_error", "No model replied. The server's log has the cause.")
-    metadata = {"finish_reason": last.get("finish_reason", "length" if reasoning["stopped"] else "stop")}
-    return AIMessage("", additional_kwargs={"refusal": last.get("refusal")}, response_metadata=metadata)
+    refusal, finish_reason = last.get("refusal"), last.get("finish_reason")
+    if not (refusal or finish_reason):
+        raise Fault(502, "provider_error", "No model gave a reply.")
+    metadata = {"finish_reason": finish_reason or "stop"}
+    return AIMessage("", additional_kwargs={"refusal": refusal}, response_metadata=metadata)

@@ -48,7 +48,7 @@ def _keys_sent(request: Request) -> list[bytes]:
     return keys
 
 
-async def read_json(request: Request) -> Any:
+async def read_json(request: Request, small_integers: bool = False) -> Any:
     """The request's body. Raises a 413 if it is too large, and a 422 if it is not JSON."""
     body = bytearray()
     try:
@@ -65,17 +65,17 @@ async def read_json(request: Request) -> Any:
         parsed = from_json(body, allow_inf_nan=False)
     except ValueError as error:
         raise HTTPException(422, f"The request body is not JSON: {error}.") from None
-    _check_values(parsed)
+    _check_values(parsed, small_integers)
     return parsed
 
 
-def _check_values(parsed: Any) -> None:
+def _check_values(parsed: Any, small_integers: bool) -> None:
     """A body within the size limit can hold millions of values, and each one takes time on the event loop."""
     values = [parsed]
     for value in values:
         if isinstance(value, dict | list):
             values += value.values() if isinstance(value, dict) else value
-        elif isinstance(value, int) and value.bit_length() > 63:  # LangServe could not write it back
+        elif small_integers and isinstance(value, int) and value.bit_length() > 63:
             raise HTTPException(422, "The request has an integer that does not fit in 64 bits.")
         if len(values) > MAX_JSON_VALUES:
             raise HTTPException(

@@ -11,7 +11,7 @@ from fastapi import HTTPException
 from langchain_core import exceptions
 
 from langgraph_metathinker.models.binding import Unsupported
-from langgraph_metathinker.models.faults import status_of
+from langgraph_metathinker.models.faults import is_overflow, status_of
 from langgraph_metathinker.results import NoReplyError
 
 MAX_DETAIL_CHARACTERS = 500
@@ -22,13 +22,13 @@ _IDENTIFIER = re.compile(r"[a-z][a-z_.\[\]\d]{0,60}")
 _TIMEOUT = (504, "timeout", "did not answer in time")
 _REFUSED_KEY = (502, "provider_refused_key", "refused this server's key")
 _REFUSED_REQUEST = (400, "provider_refused_request", "refused the request")
+# Some clients look for these words, and not for the code.
+_OVERFLOW = (
+    400,
+    "context_length_exceeded",
+    "found that the request exceeds the context window, the model's maximum context length",
+)
 _BY_TYPE: dict[Any, tuple[int, str, str]] = {
-    # Some clients look for these words, and not for the code.
-    exceptions.ContextOverflowError: (
-        400,
-        "context_length_exceeded",
-        "found that the request exceeds the context window: it is over the model's maximum context length",
-    ),
     (exceptions.ModelTimeoutError, httpx.TimeoutException, TimeoutError): _TIMEOUT,
     (exceptions.ModelConnectionError, httpx.TransportError, ConnectionError): (
         502,
@@ -91,7 +91,8 @@ def explain_fault(error: BaseException, show_details: bool) -> Fault:
 
 def _provider_fault(error: BaseException, show_details: bool) -> Fault | None:
     theirs = status_of(error)
-    known = next((fault for kinds, fault in _BY_TYPE.items() if isinstance(error, kinds)), None)
+    by_type = (fault for kinds, fault in _BY_TYPE.items() if isinstance(error, kinds))
+    known = _OVERFLOW if is_overflow(error) else next(by_type, None)
     if not (known or theirs or isinstance(error, exceptions.ModelError)):
         return None
     status, code, what = known or _BY_STATUS.get(theirs) or (502, "provider_error", "failed")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, Self
 
-from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import BaseMessage, SystemMessage
 
 from langgraph_metathinker.models.providers.arguments import (
     ToolChoice,
@@ -22,6 +22,7 @@ from langgraph_metathinker.models.providers.provider import (
     Changes,
     Provider,
     ending_with_user,
+    with_needed_name,
 )
 from langgraph_metathinker.models.wrappers import AskedForJson
 
@@ -40,7 +41,6 @@ _READ_BY_LANGCHAIN = (
 _BODY_FIELDS = ("top_k", "thinking", "output_config", "context_management", "inference_geo", "speed")
 
 _OFF = {"type": "disabled"}
-_BLANK = HumanMessage("(empty)")
 
 
 class Anthropic(Provider):
@@ -167,17 +167,17 @@ class Anthropic(Provider):
         return arguments
 
     def own_tool(self, tool: Any) -> Any:
-        if not is_function(tool) or ("parameters" in tool["function"] and "cache_control" not in tool):
+        function = {**tool, **tool["function"]} if is_function(tool) else None
+        if not function or ("parameters" in function and "cache_control" not in function):
             return tool
         # ChatAnthropic would lose the marker, and fail on a function with no parameters.
-        function = tool["function"]
         schema = function.get("parameters") or {"type": "object", "properties": {}}
         own = {
             "name": function["name"],
             "description": function.get("description", ""),
             "input_schema": schema,
         }
-        return own | {key: tool[key] for key in ("cache_control",) if key in tool}
+        return own | {key: function[key] for key in ("cache_control", "strict") if function.get(key)}
 
     def holds_to(self, response_format: Any) -> bool:
         """Claude's formats close every object, so an open one could only be `{}`."""
@@ -207,9 +207,8 @@ class Anthropic(Provider):
         return {"response_format": response_format}
 
     def acceptable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-        # Claude refuses blank text, and older ones a system message after the first turn.
-        kept = [_BLANK if each.type == "human" and _is_blank(each) else each for each in messages]
-        if not self.profile.get("mid_conversation_system_messages"):
+        kept = list(map(with_needed_name, messages))
+        if not self.profile.get("mid_conversation_system_messages"):  # older models take them only first
             kept.sort(key=lambda message: not isinstance(message, SystemMessage))
         return ending_with_user(kept, takes_prefill=not (self.thinks or _NO_PREFILL.search(self.name)))
 
@@ -287,12 +286,6 @@ def _sdk_arguments() -> frozenset[str]:
     from anthropic.resources.beta.messages import Messages
 
     return frozenset(inspect.signature(Messages.create).parameters)
-
-
-def _is_blank(message: BaseMessage) -> bool:
-    if isinstance(message.content, str):
-        return not message.content.strip()
-    return not message.text.strip() and all(block["type"] == "text" for block in message.content_blocks)
 
 
 def _budget_for(level: str) -> dict[str, Any]:

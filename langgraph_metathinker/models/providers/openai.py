@@ -219,9 +219,9 @@ class OpenAI(Provider):
 
     @property
     def _needs_max_tokens(self) -> bool:
-        """ChatOpenAI sends only `max_completion_tokens`, which Ollama and llama-cpp-python ignore."""
+        """DeepSeek, Ollama and llama-cpp-python ignore ChatOpenAI's `max_completion_tokens`."""
         may_ignore = self._is_own_server and (_OPEN_MODEL.search(self.name) or self._url.port == _OLLAMA_PORT)
-        return bool(may_ignore and not self.uses_responses)
+        return bool(may_ignore or self.name.startswith("deepseek-")) and not self.uses_responses
 
     def cap_argument(self, given: str) -> str:
         return (

@@ -16,12 +16,16 @@ from langgraph_metathinker.models.providers.arguments import (
     json_schema_of,
 )
 from langgraph_metathinker.models.wrappers import own_name, with_arguments
+from langgraph_metathinker.problem import is_blank, with_speaker
 
 Changes: TypeAlias = dict[str, Any]
 """New values for a model's settings. None unsets one."""
 
 CAP_FIELDS = ("max_tokens", "max_completion_tokens", "num_predict", "max_output_tokens", "max_new_tokens")
 SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+
+NAME_IS_NEEDED = "metathinker_name_is_needed"
+"""Set in the `additional_kwargs` of a message that was written for OpenAI, where a model sees its `name`."""
 
 _URL_FIELDS = ("base_url", "anthropic_api_url", "groq_api_base", "endpoint")
 
@@ -296,7 +300,7 @@ class Provider:
 
     def acceptable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         """The same messages, but for what this provider would refuse."""
-        return [_without_markers(message) for message in messages]
+        return [_without_markers(with_needed_name(message)) for message in messages]
 
     def with_plain_format(self) -> Self:
         """The view with its `response_format`, which may be a class or a bare schema, in OpenAI's form."""
@@ -334,12 +338,19 @@ def without_marker(part: Any) -> Any:
 
 
 def ending_with_user(messages: list[BaseMessage], takes_prefill: bool) -> list[BaseMessage]:
-    """OpenAI answers a lone system prompt, or the assistant's own last message. Claude and Gemini do not."""
+    """OpenAI answers blank text, a lone system prompt or its own last message. Claude and Gemini do not."""
+    messages = [
+        HumanMessage("(empty)") if each.type == "human" and is_blank(each) else each for each in messages
+    ]
     if messages and all(isinstance(message, SystemMessage) for message in messages):
         return [*messages[:-1], HumanMessage(messages[-1].content)]
     if messages and isinstance(messages[-1], AIMessage) and not takes_prefill:
         return [*messages, HumanMessage("Continue.")]
     return messages
+
+
+def with_needed_name(message: BaseMessage) -> BaseMessage:
+    return with_speaker(message) if message.additional_kwargs.get(NAME_IS_NEEDED) else message
 
 
 def _without_markers(message: BaseMessage) -> BaseMessage:
