@@ -1,7 +1,9 @@
 """Read a log or a file of questions: JSON Lines, JSON, CSV, Excel, or a benchmark as it was published."""
 
+import gzip
 import json
 import re
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -126,18 +128,21 @@ def _batches(entries: Iterable[tuple[int, Entry]]) -> Iterator[list[tuple[int, E
 
 def _json_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Row]]:
     """Each object with its line, from JSON Lines, an array, or an object that holds the array."""
-    with path.open("rb") as head:
-        encoding = encoding or json.detect_encoding(head.read(4))
+    opened: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with path.open(encoding=encoding) as file:
+        with opened(path, "rb") as head:
+            encoding = encoding or json.detect_encoding(head.read(4))
+        with opened(path, "rt", encoding=encoding) as file:
             for line, value in _json_values(path, "", file):
                 if not isinstance(value, dict):
                     example = '{"question": "Why?"}'
                     raise ValueError(f"{path}, line {line}: a row must be a JSON object, such as {example}.")
                 yield from ((line, row) for row in spans_of(value))
     except UnicodeDecodeError:
-        read_text(path, encoding)  # its error has the line
+        read_text(path, str(encoding))  # its error has the line
         raise
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} cannot be unzipped: {error}") from None
 
 
 def _json_values(path: Path, text: str, file: TextIO | None, line: int = 1) -> Iterator[tuple[int, Any]]:

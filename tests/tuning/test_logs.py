@@ -1,6 +1,7 @@
 """Logs in the layouts that people export. Those in logs/ are invented."""
 
 import csv
+import gzip
 import json
 import random
 import re
@@ -266,6 +267,29 @@ ONE_CALL = {
 }
 ONE_CALL["collector"] = {"resourceSpans": [{"scopeSpans": [{"spans": [ONE_CALL["opentelemetry"]]}]}]}
 
+ABOUT = {"feature": "track", "thread_id": "t1", "latency": 2}
+SENT = {"model": "m", **BODY}
+ONE_CALL["any names"] = {"req": SENT, "res": RESPONSE, **ABOUT}
+ONE_CALL["nested"] = {"event": "call", "llm": {"request": SENT, "response": RESPONSE}, **ABOUT}
+ONE_CALL["http"] = {
+    "request": {"method": "POST", "body": json.dumps(SENT)},
+    "response": {"status": 200, "body": json.dumps(RESPONSE)},
+    **ABOUT,
+}
+ONE_CALL["bedrock"] = {
+    "input": {"inputBodyJson": ONE_CALL["anthropic"]["request"]},
+    "output": {"outputBodyJson": ONE_CALL["anthropic"]["response"], "outputTokenCount": 9},
+    **ABOUT,
+}
+ONE_CALL["openinference"] = {
+    "context": {"span_id": "s1"},
+    "attributes": {
+        "openinference": {"span": {"kind": "LLM"}},
+        **{"input.value": json.dumps(SENT), "output.value": json.dumps(RESPONSE)},
+    },
+    **ABOUT,
+}
+
 
 def assert_is_the_call(row):
     usage = row.logged.usage
@@ -282,6 +306,15 @@ def assert_is_the_call(row):
 @pytest.mark.parametrize("layout", ONE_CALL)
 def test_one_call_is_the_same_in_every_layout(layout):
     assert_is_the_call(*read(ONE_CALL[layout]))
+
+
+def test_a_log_may_be_zipped():
+    path = Path("log.jsonl.gz")
+    path.write_bytes(gzip.compress(json.dumps(ONE_CALL["openai"]).encode()))
+    assert_is_the_call(*read_file(path))
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(ValueError, match="cannot be unzipped"):
+        read_file(path)
 
 
 @pytest.mark.parametrize("layout", ["langfuse", "openai", "flat", "langsmith"])

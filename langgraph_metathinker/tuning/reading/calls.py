@@ -33,12 +33,9 @@ _OTHER_NAMES = {
     "function_calling_config": "tool_choice",
 }
 _GROUPS = (
-    "generation_config",
     "config",
-    "inference_config",
-    "tool_config",
-    "output_config",
-    "thinking_config",
+    "options",
+    *(f"{of}_config" for of in ("generation", "inference", "tool", "output", "thinking")),
 )
 _TEXT = {"text", "content", "output"}
 _ENVELOPE = {
@@ -188,6 +185,12 @@ def read_reply(logged: Any) -> tuple[Row | None, Row]:
                 logged = {"content": logged}
             case _:
                 return None, about
+
+
+def is_response(value: Row) -> bool:
+    """Whether an object is what a provider returned."""
+    is_message = value.get("role") == "assistant" or value.get("object") == "response"
+    return is_message or bool(value.keys() & {"choices", "candidates", "stopReason"})
 
 
 def _holds_a_reply(value: Any) -> bool:

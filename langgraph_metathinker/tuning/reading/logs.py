@@ -1,7 +1,7 @@
 """Find the model call in a log's row: of LangSmith, Langfuse, LiteLLM, OpenTelemetry, or an app's own."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -30,6 +30,8 @@ _CONVERSATION = ("conversation_id", "thread_id", "session_id", "conversation")
 _MESSAGES = ("messages", "contents", "conversations")
 _SYSTEM = ("system", "system_instruction", "system_instructions", "instructions", "system_prompt")
 _SIGNS_OF_A_LOG = {"model", "tools", "response_format", "temperature", "max_tokens", "contents", "logged"}
+_SPAN = {"span_id", "trace_id", "context"}
+_DEEPEST = 3
 _PROVIDERS = {
     **{name: name for name in ("openai", "anthropic", "google_genai", "ollama", "groq", "deepseek", "xai")},
     **dict.fromkeys(("gemini", "gcp.gemini", "gcp.gen_ai", "google"), "google_genai"),
@@ -81,10 +83,12 @@ def spans_of(row: Row) -> Iterator[Row]:
 def read_call(given: Row) -> Call:
     """Raises Skipped for a row of a log that has no request to replay."""
     row = calls.with_plain_names(given)
-    if "attributes" in row and row.keys() & {"span_id", "trace_id", "context"}:
+    if "attributes" in row and (row.keys() & _SPAN or "gen_ai" in str(row["attributes"])):
         row = _from_span(row)
     is_traced = _is_traced(row)
     body = _body(row, is_traced)
+    if body is row and not is_traced and (found := _wrapped_request(row)):
+        body, row = found, row | {"response": _inside(row, calls.is_response) or row.get("response")}
     labels = calls.read_arguments(*(_at(source, path) for source in (body, row) for path in _METADATA))
     stored = {
         "id": first_of(row, "span_id", "request_id"),
@@ -160,6 +164,28 @@ def _body(row: Row, is_traced: bool) -> Row:
     return row
 
 
+def _wrapped_request(row: Row) -> Row:
+    """A provider's request under any name, in a row that asks nothing else."""
+    if any(has_role(key, "question", "messages") and not isinstance(row[key], dict) for key in row):
+        return {}
+
+    def is_request(body: Row) -> bool:
+        asked = first_of(body, *_MESSAGES, *(["input"] if "model" in body else []))
+        return bool(asked and body.keys() & _SIGNS_OF_A_LOG)
+
+    return calls.with_plain_names(_inside(row, is_request))
+
+
+def _inside(row: Row, is_wanted: Callable[[Row], bool]) -> Row | None:
+    """The outermost such object in a row."""
+    level = [row]
+    for _ in range(_DEEPEST):
+        level = [inner for each in level for inner in map(literal, each.values()) if isinstance(inner, dict)]
+        if found := next(filter(is_wanted, level), None):
+            return found
+    return None
+
+
 def _read(row: Row, body: Row, response: Any, labels: Row, is_whole: bool) -> Row:
     arguments = calls.read_arguments(
         {"tools": row.get("tools")}, *(_at(row, path) for path in _ARGUMENTS), body
@@ -200,7 +226,7 @@ def _read(row: Row, body: Row, response: Any, labels: Row, is_whole: bool) -> Ro
 def _model(row: Row, labels: Row, arguments: Row, about: Row) -> str | None:
     names = [
         labels.get("ls_model_name"),
-        arguments.get("model"),
+        first_of(arguments, "model", "model_id"),
         first_of(row, "model", "provided_model_name"),
     ]
     names += [_at(row, "logged.model"), first_of(about, "model", "model_name", "model_version")]
@@ -273,7 +299,9 @@ def _from_span(span: Row) -> Row:
     given = literal(span["attributes"])
     if isinstance(given, list):  # as a collector writes it
         given = {first_of(each, "key"): _otlp_value(first_of(each, "value")) for each in given}
-    named = {str(key).removeprefix("gen_ai."): value for key, value in dict(given or {}).items()}
+    named = {key.removeprefix("gen_ai."): value for key, value in _dotted(given)}
+    if named.get("openinference.span.kind") == "LLM":  # it keeps the provider's own request and response
+        return span | {"attributes": named}
 
     def under(prefix: str) -> Row:
         return {key.removeprefix(prefix): value for key, value in named.items() if key.startswith(prefix)}
@@ -295,6 +323,15 @@ def _from_span(span: Row) -> Row:
         "conversation_id": first_of(named, "conversation.id", "session.id"),
         "metadata": {"feature": next((named[key] for key in named if key.split(".")[-1] == "feature"), None)},
     }
+
+
+def _dotted(attributes: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Some stores nest a span's attributes, and the rest join their names with dots."""
+    for key, value in attributes.items() if isinstance(attributes, dict) else ():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def _otlp_value(value: Any) -> Any:
