@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from langgraph_metathinker.cli import app
-from langgraph_metathinker.cli.common import model_name
+from langgraph_metathinker.cli.common import default_model
 from tests.fakes import APPLES
 from tests.mock_provider import Fail, MockProvider
 
@@ -118,7 +118,7 @@ def test_a_refused_key_or_a_missing_server_is_one_line_with_the_remedy():
 
 
 def test_with_no_key_the_model_is_local_and_said_to_be_weak(capsys):
-    assert model_name(None).startswith("local:")
+    assert default_model().startswith("local:")
     said = capsys.readouterr().err
     assert "weak" in said and "--model" in said
 

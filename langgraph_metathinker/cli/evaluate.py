@@ -13,7 +13,7 @@ from langgraph_metathinker.cli.common import (
     print_json,
     with_flags,
 )
-from langgraph_metathinker.cli.reading import DataArgument, load_questions
+from langgraph_metathinker.cli.reading import DataArgument
 from langgraph_metathinker.cli.running import Run, end, listed
 from langgraph_metathinker.cli.tables import print_judging, print_labels, print_summaries
 from langgraph_metathinker.styles import DEFAULT_STYLES
@@ -74,7 +74,7 @@ def evaluate(
             for each in listed(policy)
             or [*(names if len(names) > 1 or is_tuned else ["cot"]), TUNED if is_tuned else AUTO]
         ]
-        datasets = load_questions(data, *run.layout)
+        datasets = run.questions(data)
         path = out or _default_path("eval", [data, names])
         with run.limits(path, conditions) as limits:
             rows, status = experiment.evaluate(datasets, policies, conditions, path, limits)
@@ -120,7 +120,7 @@ def collect(
             each if isinstance(each, str) else each.name for each in conditions.styles or DEFAULT_STYLES
         ]
         styles = listed(style) or ([AUTO] if len(conditions.names) > 1 else offered)
-        datasets = load_questions(data, *run.layout)
+        datasets = run.questions(data)
         path = out or _default_path("collect", [data, conditions.names])
         with run.limits(path, conditions) as limits:
             rows, status = experiment.collect(datasets, styles, conditions, path, limits)

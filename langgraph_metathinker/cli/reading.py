@@ -1,5 +1,6 @@
 """How `eval`, `collect` and `tune` read files: their options, and the preview of the first row."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -9,6 +10,7 @@ from langgraph_metathinker.cli.common import err
 if TYPE_CHECKING:
     from langgraph_metathinker.tuning.datasets import FeatureSample
     from langgraph_metathinker.tuning.questions import Question
+    from langgraph_metathinker.tuning.reading.layout import Layout
 
 _PANEL = "Reading files"
 _PREVIEW_CHARACTERS = 1_200
@@ -21,82 +23,63 @@ DataArgument = Annotated[
         "log. Or names: gsm8k, commonsenseqa, logiqa, aime, game24, game24-five."
     ),
 ]
-FieldOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--field",
-        metavar="ROLE=NAME",
-        help="Give a field of the file its role, as in question=Body. The roles are question, context, "
-        "choices, answer, messages, system, id, feature and ignore. Repeat it.",
-        rich_help_panel=_PANEL,
-    ),
-]
-AnswerAsOption = Annotated[
-    Literal["text", "index0", "index1"] | None,
-    typer.Option(
-        "--answer-as",
-        help="What a number means as the answer to a question with choices: a choice's text, "
-        "or its index from 0 or from 1.",
-        rich_help_panel=_PANEL,
-    ),
-]
-DecimalOption = Annotated[
-    Literal["comma", "point"] | None,
-    typer.Option("--decimal", help="The decimal mark in the file's answers.", rich_help_panel=_PANEL),
-]
-EncodingOption = Annotated[
-    str | None,
-    typer.Option(
-        "--encoding",
-        help="The file's encoding, such as cp1250 or shift_jis, if its letters look wrong.",
-        rich_help_panel=_PANEL,
-    ),
-]
 
 
-def load_questions(
-    sources: list[str],
-    field: FieldOption = None,
-    answer_as: AnswerAsOption = None,
-    decimal: DecimalOption = None,
-    encoding: EncodingOption = None,
-) -> dict[str, list["Question"]]:
-    """Read the data sets, and show on standard error how the first row of each will be asked."""
-    from langgraph_metathinker.tuning.datasets import load_datasets
-    from langgraph_metathinker.tuning.reading.layout import Layout, read_field_flags
+@dataclass(frozen=True)
+class Reading:
+    """The flags that say how to read a file. What was read is shown on standard error."""
 
-    notes: list[str] = []
-    datasets = load_datasets(
-        sources, Layout(read_field_flags(field or ()), answer_as, decimal, encoding), notes.append
-    )
-    for text in [*(preview(name, questions) for name, questions in datasets.items()), *dict.fromkeys(notes)]:
-        err.print(text, soft_wrap=True)
-    return datasets
+    field: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ROLE=NAME",
+            help="Give a field of the file its role, as in question=Body. The roles are question, context, "
+            "choices, answer, messages, system, id, feature and ignore. Repeat it.",
+            rich_help_panel=_PANEL,
+        ),
+    ] = None
+    answer_as: Annotated[
+        Literal["text", "index0", "index1"] | None,
+        typer.Option(
+            help="What a number means as the answer to a question with choices: a choice's text, "
+            "or its index from 0 or from 1.",
+            rich_help_panel=_PANEL,
+        ),
+    ] = None
+    decimal: Annotated[
+        Literal["comma", "point"] | None,
+        typer.Option(help="The decimal mark in the file's answers.", rich_help_panel=_PANEL),
+    ] = None
+    encoding: Annotated[
+        str | None,
+        typer.Option(help="Such as cp1250 or shift_jis, if the letters look wrong.", rich_help_panel=_PANEL),
+    ] = None
+
+    def questions(self, sources: list[str]) -> dict[str, list["Question"]]:
+        from langgraph_metathinker.tuning.datasets import load_datasets
+
+        notes: list[str] = []
+        datasets = load_datasets(sources, self._layout(), notes.append)
+        _show([preview(name, questions) for name, questions in datasets.items()], notes)
+        return datasets
+
+    def features(self, sources: list[str], limit: int, seed: int) -> dict[str, "FeatureSample"]:
+        from langgraph_metathinker.tuning.datasets import load_features
+
+        notes: list[str] = []
+        features = load_features(sources, self._layout(), notes.append, limit=limit, seed=seed)
+        _show([preview(name, each.questions, each.count) for name, each in features.items()], notes)
+        return features
+
+    def _layout(self) -> "Layout":
+        from langgraph_metathinker.tuning.reading.layout import Layout, read_field_flags
+
+        return Layout(read_field_flags(self.field or ()), self.answer_as, self.decimal, self.encoding)
 
 
-def load_features(
-    sources: list[str],
-    field: FieldOption = None,
-    answer_as: AnswerAsOption = None,
-    decimal: DecimalOption = None,
-    encoding: EncodingOption = None,
-    *,
-    limit: int | None = None,
-    seed: int = 0,
-) -> dict[str, "FeatureSample"]:
-    """Sample each feature of the sources, and show on standard error how its first row will be asked."""
-    from langgraph_metathinker.tuning import datasets
-    from langgraph_metathinker.tuning.reading.layout import Layout, read_field_flags
-
-    notes: list[str] = []
-    layout = Layout(read_field_flags(field or ()), answer_as, decimal, encoding)
-    features = datasets.load_features(sources, layout, notes.append, limit=limit, seed=seed)
-    shown = [preview(name, each.questions, each.count) for name, each in features.items()]
-    # The rest get only their first line.
-    shown[_PREVIEWS:] = [text.partition(" The first")[0] for text in shown[_PREVIEWS:]]
-    for text in [*shown, *dict.fromkeys(notes)]:
-        err.print(text, soft_wrap=True)
-    return features
+def _show(previews: list[str], notes: list[str]) -> None:
+    sizes = [text.partition(" The first")[0] for text in previews[_PREVIEWS:]]
+    err.print(*previews[:_PREVIEWS], *sizes, *dict.fromkeys(notes), sep="\n", soft_wrap=True)
 
 
 def preview(name: str, questions: list["Question"], total: int = 0) -> str:
@@ -123,8 +106,7 @@ def preview(name: str, questions: list["Question"], total: int = 0) -> str:
             f"  Logged reply{f' of {first.logged.model}' * bool(first.logged.model)}: {_shortened(said, 200)}"
         )
     if first.gold is not None:
-        wording = {chr(ord("A") + index): f") {choice}" for index, choice in enumerate(first.choices)}
-        golds = " or ".join([first.gold + wording.get(first.gold, ""), *first.aliases])
+        golds = " or ".join([first.gold_text, *first.aliases])
         lines.append(f"  Gold answer: {_shortened(' '.join(golds.split()), 200)}")
     return "\n".join(lines)
 

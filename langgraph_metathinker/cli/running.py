@@ -6,13 +6,13 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from math import inf, isfinite
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from langgraph_metathinker.cli.common import LIMITS, Setup, default_model, err, warn
-from langgraph_metathinker.cli.reading import AnswerAsOption, DecimalOption, EncodingOption, FieldOption
+from langgraph_metathinker.cli.reading import Reading
 from langgraph_metathinker.tuning import figures
 from langgraph_metathinker.tuning.journal import locked
 from langgraph_metathinker.tuning.spending import RunLimits, RunStatus
@@ -33,7 +33,7 @@ def _positive(value: float | None) -> float | None:
 
 
 @dataclass(frozen=True)
-class Run(Setup):
+class Run(Reading, Setup):
     """The flags of the commands that put many requests to models."""
 
     max_output_tokens: Annotated[
@@ -74,15 +74,6 @@ class Run(Setup):
             rich_help_panel=GRADING,
         ),
     ] = None
-    field: FieldOption = None
-    answer_as: AnswerAsOption = None
-    decimal: DecimalOption = None
-    encoding: EncodingOption = None
-
-    @property
-    def layout(self) -> tuple[Any, Any, Any, Any]:
-        """How to read the files."""
-        return self.field, self.answer_as, self.decimal, self.encoding
 
     def conditions(self, names: Sequence[str] = (), baseline: str | None = None) -> "Conditions":
         """With no `names`, the candidates are those of --model or the config, or else the default one."""

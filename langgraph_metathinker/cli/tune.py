@@ -23,7 +23,7 @@ from langgraph_metathinker.cli.common import (
     print_json,
     with_flags,
 )
-from langgraph_metathinker.cli.reading import DataArgument, load_features
+from langgraph_metathinker.cli.reading import DataArgument
 from langgraph_metathinker.cli.running import RUN, Run, end, listed, shortfalls
 from langgraph_metathinker.cli.tables import print_judging
 from langgraph_metathinker.tuning import figures
@@ -109,7 +109,7 @@ def tune(
         if agent:
             features = load_tasks(data, agent, run.encoding, run.limit, run.seed or 0)
         else:
-            features = load_features(data, *run.layout, limit=run.limit or ROWS, seed=run.seed or 0)
+            features = run.features(data, run.limit or ROWS, run.seed or 0)
         if agent and not run.names():
             raise ValueError("With --agent, name the candidates with --model or --config.")
         names = run.names() or _proposed(features, baseline, yes)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Any
 
 from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import UsageMetadata
@@ -109,11 +108,6 @@ class Question:
                 options["choices"] = list(self.choices)
         return Request(messages, request.tools, request.settings, options, self.feature, self.conversation)
 
-    def graph_input(self, **options: Any) -> dict[str, Any]:
-        """The input that asks a graph this question, with any further `options`."""
-        asked = {"messages": list(self.messages)} if self.messages else {"question": self.text}
-        return {**asked, "options": {**options, "choices": list(self.choices)}}
-
     def stored(self) -> Row:
         """The keys of a collect file's row, which `read_questions` reads back."""
         optional = {
@@ -130,10 +124,11 @@ class Question:
         }
         return stored | ({"logged": self.logged.stored()} if self.logged else {})
 
-    def fingerprint(self) -> list[Any]:
-        """What a run's settings digest. A bare question keeps the form of version 1, so old runs resume."""
-        newer = [self.aliases, self.messages] if self.aliases or self.messages else []
-        return [self.id, self.text, self.gold, self.choices, *newer]
+    @property
+    def gold_text(self) -> str:
+        """The gold answer for a person or a judge: a letter comes with its choice."""
+        wording = dict(zip(ascii_uppercase, self.choices, strict=False)).get(self.gold or "")
+        return f"{self.gold}) {wording}" if wording else str(self.gold)
 
     def transcript(self) -> str:
         """The request as plain text. In a conversation, each message follows its role."""

@@ -213,7 +213,7 @@ class Runner:
         grade = await scoring.check(checker, question, reply) if checker else None
         if not grade and (correct := scoring.compare(question, reply, reference)) is not None:
             return replace(reply, score=correct, grade=None)
-        expected = scoring.as_message(reference) if reference else AIMessage(scoring.gold_text(question))
+        expected = scoring.as_message(reference) if reference else AIMessage(question.gold_text)
         message = scoring.as_message(reply)
         grade = grade or await adrive(grade_reply(question.request, message, expected, None))
         grade = grade or await self._judged(item, message, expected)
@@ -300,10 +300,9 @@ class Runner:
         """Whether this policy's reply is the baseline's first, which the log or the reference supplies."""
         if policy.name != self._reference.name:
             return False
-        logged = item.question.logged
         # A log with no token counts needs a sample of real ones, to tell what the baseline costs.
-        is_counted = logged is None or logged.usage is not None
-        return not item.is_repeated or (is_counted and not self.conditions.needs_reference(item.question))
+        needs_counts = self.is_logged(item) and not self.is_counted(item)
+        return not (item.is_repeated and (needs_counts or self.conditions.needs_reference(item.question)))
 
     def is_logged(self, item: Item) -> bool:
         logged, policy = item.question.logged, self._reference
@@ -311,6 +310,10 @@ class Runner:
             return False
         model = self.conditions.by_name[str(policy.candidate)].model
         return policy.style_for(item.question) == NONE and is_same_model(logged.model or model, model)
+
+    def is_counted(self, item: Item) -> bool:
+        """Whether the log has the baseline's reply, and its token counts too."""
+        return self.is_logged(item) and bool(item.question.logged and item.question.logged.usage)
 
     def _id(self, item: Item, policy: PolicySpec, is_first: bool) -> str:
         is_reference = is_first and self.conditions.needs_reference(item.question)

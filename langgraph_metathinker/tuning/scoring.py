@@ -66,12 +66,6 @@ def as_message(reply: Response) -> AIMessage:
     return message
 
 
-def gold_text(question: Question) -> str:
-    """The gold answer as a judge reads it: with its choice's text, if it is a letter."""
-    wording = {chr(ord("A") + index): f") {choice}" for index, choice in enumerate(question.choices)}
-    return f"{question.gold}{wording.get(question.gold or '', '')}"
-
-
 async def check(checker: Checker, question: Question, reply: Response) -> Grade | None:
     """The checker's grade. If it has no objection and there is a gold answer, None leaves it to that."""
     if reply.answer is None:

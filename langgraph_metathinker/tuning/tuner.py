@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import ceil
 from statistics import fmean
 
 from langchain_core.messages import ToolMessage
 
 from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
+from langgraph_metathinker.features.grouping import OTHER
 from langgraph_metathinker.models.ladder import is_too_small_for_confidence
 from langgraph_metathinker.tuning import pricing
 from langgraph_metathinker.tuning.collected import Collected, Response
@@ -37,6 +38,8 @@ class Study:
     rounds: Rounds
     asked: int = 0
     """How many of the rows any arm has been asked on."""
+    deferred: list[Item] = field(default_factory=list)
+    """Logged rows on which the baseline is asked again only once some arm has a miss to excuse."""
 
     def jobs(self, wanted: Mapping[str, int], done: Mapping[str, int]) -> list[tuple[int, Job]]:
         """What a round adds, each with its row's place."""
@@ -46,6 +49,16 @@ class Study:
             for arm in self.arms
             for place in range(done.get(arm, 0), wanted.get(arm, 0))
         ]
+
+    def due_again(self) -> list[Item]:
+        """After the first miss, the deferred rows that the rounds have passed. Later ones come in turn."""
+        so_far = self.items[: self.asked]
+        if all(each.correct for item in so_far for each in item.responses.values()):
+            return []
+        deferred, self.deferred = self.deferred, []
+        for item in deferred:
+            item.is_repeated = True
+        return [item for item in so_far if item in deferred]
 
 
 @dataclass(frozen=True)
@@ -77,10 +90,20 @@ class Tuner:
 
     def studies(self, features: Mapping[str, FeatureSample]) -> list[Study]:
         items = items_of({name: sample.questions for name, sample in features.items()})
-        return [self._study(name, sample, items[name]) for name, sample in features.items()]
+        # No request is recognised as `other`, so nothing is spent on it unless it is all that there is.
+        baseline = [self.conditions.baseline_name]
+        return [
+            self._study(name, sample, items[name], baseline if is_idle else self.conditions.names)
+            for name, sample in features.items()
+            for is_idle in [_is_unrecognised(name, sample) and len(features) > 1]
+        ]
 
     def measure(self, runner: Runner, studies: Sequence[Study]) -> None:
         """All features go through their rounds together, so that a run which stops early has some of each."""
+        for study in studies:
+            study.deferred = [item for item in study.items if item.is_repeated and runner.is_counted(item)]
+            for item in study.deferred:
+                item.is_repeated = False
         done: list[dict[str, int]] = [{} for _ in studies]
         while True:
             wanted = [study.rounds.next(self._rows(runner, study)) for study in studies]
@@ -90,12 +113,12 @@ class Tuner:
             if not jobs:
                 break
             runner.measure(_in_order(jobs))
+            runner.measure([(item, [self.baseline]) for study in studies for item in study.due_again()])
             done = [before | now for before, now in zip(done, wanted, strict=True)]
             if runner.status.out_of_money or runner.status.out_of_tokens:
                 return
         jobs = [job for study in studies for job in study.jobs(self._add_confident_arms(runner, study), {})]
-        if jobs:
-            runner.measure(_in_order(jobs))
+        runner.measure(_in_order(jobs))
 
     def assess(self, runner: Runner, study: Study) -> Assessment | None:
         """None if the baseline has no graded reply."""
@@ -139,6 +162,7 @@ class Tuner:
                 for item in study.items
                 if not runner.has(item, arm)
             )
+            calls[self.conditions.baseline_name] += len(study.deferred)
             more = pricing.estimate(study.sample.questions, calls, self.conditions)
             replies, verdicts = add_usage(replies, more[0]), add_usage(verdicts, more[1])
         return replies, verdicts
@@ -157,6 +181,12 @@ class Tuner:
             for study in studies
             if not any(baseline in item.responses for item in study.items)
         ]
+        lines += [
+            f"The {study.sample.count:,} requests in `{OTHER}` share no template, so their like will go to "
+            "the baseline. To tune them, give them a `feature` in the log and in the app."
+            for study in studies
+            if _is_unrecognised(study.name, study.sample)
+        ]
         logged = Counter(each.model for item in items if (each := item.question.logged) and each.model)
         model = self.conditions.by_name[baseline].model
         if logged and not any(is_same_model(name, model) for name in logged):
@@ -173,14 +203,14 @@ class Tuner:
             )
         return lines
 
-    def _study(self, name: str, sample: FeatureSample, items: list[Item]) -> Study:
+    def _study(self, name: str, sample: FeatureSample, items: list[Item], names: Sequence[str]) -> Study:
         is_bare = not self.is_agent and all(
             each.request.is_bare and not each.logged for each in sample.questions
         )
         styles = dict.fromkeys([NONE, *([AUTO] if is_bare else []), *self.styles])
         tried = [
             _arm(candidate, style, confidence=style != NONE and len(self.conditions.names) > 1)
-            for candidate in self.conditions.names
+            for candidate in names
             for style in styles
         ]
         rounds = Rounds(
@@ -229,7 +259,7 @@ class Tuner:
             if baseline in item.responses
             and not item.shown[baseline].get("logged")
             and runner.is_logged(item)
-            if not (item.question.logged and item.question.logged.usage)
+            and not runner.is_counted(item)
         ]
 
         def priced(item: Item, key: str, reply: Response) -> Response:
@@ -249,6 +279,10 @@ def _arm(candidate: str, style: str, *, confidence: bool = False) -> PolicySpec:
     name = f"{candidate}/{style}" if style != NONE else candidate + "+confidence" * confidence
     named = None if style == AUTO else style
     return PolicySpec(name, effort="low", style=named, candidate=candidate, confidence=confidence)
+
+
+def _is_unrecognised(name: str, sample: FeatureSample) -> bool:
+    return name == OTHER and not sample.signature
 
 
 def _in_order(jobs: Sequence[tuple[int, Job]]) -> list[Job]:

@@ -3,7 +3,6 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
-    """Default files and the cache go to a scratch folder, and no test can reach a data set's home."""
+    """Default files go to a scratch folder, and no test can reach a data set's home."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("METATHINKER_DATA_URL", "file:///unset")

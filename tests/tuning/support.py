@@ -1,7 +1,9 @@
 import json
 import re
 from pathlib import Path
+from unittest.mock import patch
 
+from huggingface_hub import constants
 from typer.testing import CliRunner
 
 from langgraph_metathinker.cli import app
@@ -63,7 +65,8 @@ def read_rows(name):
 
 def command(*arguments, provider=None, env=None):
     model = ["--model", "openai:mock"] if provider and "--model" not in arguments else []
-    return CliRunner().invoke(app, [*map(str, arguments), *model], env=provider.env if provider else env)
+    with patch.object(constants, "HF_HUB_OFFLINE", True):  # a fit would try to download the encoder
+        return CliRunner().invoke(app, [*map(str, arguments), *model], env=provider.env if provider else env)
 
 
 def rows_of(result, key="policy"):

@@ -155,6 +155,7 @@ def home(tmp_path, monkeypatch):
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
     ) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.setenv("METATHINKER_DATA_URL", f"http://127.0.0.1:{server.server_port}")
         yield path
         server.shutdown()

@@ -84,7 +84,9 @@ def test_requests_go_as_the_app_wrote_them_and_only_text_is_asked_for_a_confiden
 
 def test_the_logged_reply_is_not_bought_again_and_all_that_is_bought_is_counted(tuned):
     figures, requests, _ = tuned
-    assert 0.2 * ROWS < len(asked(requests, "labels", BIG)) < 0.5 * ROWS
+    assert asked(requests, "labels", BIG) == []
+    # Where a candidate misses, second replies tell how often the baseline would.
+    assert 0.2 * ROWS < len(asked(requests, "unsure", BIG)) < 0.5 * ROWS
     assert figures["spent"]["cost"] == approx(billed(requests))
 
 

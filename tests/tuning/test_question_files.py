@@ -11,7 +11,7 @@ import pytest
 from langchain_core.load import dumpd
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, messages_to_dict
 
-from langgraph_metathinker.cli.reading import load_questions
+from langgraph_metathinker.cli.reading import Reading
 from langgraph_metathinker.problem import MAX_QUESTION_CHARACTERS
 from langgraph_metathinker.tuning.formats import read_file
 from langgraph_metathinker.tuning.questions import Question, read_questions
@@ -201,7 +201,7 @@ def test_decimal_marks():
 def test_a_conversation_keeps_its_system_prompt_and_history_but_not_the_logged_reply(row):
     (question,) = read(row)
     assert (question.text, question.gold) == ("What is 6 * 7?", None)
-    assert question.graph_input(style="cot") == {"messages": CHAT, "options": {"style": "cot", "choices": []}}
+    assert list(question.messages) == CHAT
 
 
 @pytest.mark.parametrize(
@@ -234,7 +234,7 @@ def test_a_badly_logged_tool_call_does_not_lose_the_row(call):
 
 def test_a_request_with_a_lettered_list_is_sent_in_its_own_words():
     text = "Our steps:\na) pack\nb) ship\nWrite them as a poem."
-    assert read({"prompt": text})[0].graph_input()["messages"] == [{"role": "user", "content": text}]
+    assert read({"prompt": text})[0].messages == ({"role": "user", "content": text},)
     assert read({"prompt": text, "answer": "We pack, and then we ship."})[0].text == text
 
 
@@ -395,13 +395,6 @@ def test_a_damaged_file_gets_its_line_and_the_cause(name, content, flags, cause)
         read(content, *flags, name=name)
 
 
-def test_a_bare_question_keeps_the_fingerprint_that_lets_old_runs_resume():
-    assert (
-        json.dumps(Question("7", "Wet?", "B", ("sand", "rain")).fingerprint())
-        == '["7", "Wet?", "B", ["sand", "rain"]]'
-    )
-
-
 def test_the_preview_goes_to_standard_error(capsys):
     rows = [
         {
@@ -413,7 +406,7 @@ def test_the_preview_goes_to_standard_error(capsys):
         }
     ]
     read([*rows, {"question": "Write a poem."}])
-    assert len(load_questions(["a.jsonl"])["a"]) == 2
+    assert len(Reading().questions(["a.jsonl"])["a"]) == 2
     assert tuple(capsys.readouterr()) == (
         "",
         "a: 2 questions, 1 with no answer. The first, as the model will see it:\n"

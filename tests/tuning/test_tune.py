@@ -120,7 +120,7 @@ def test_a_style_of_the_users_is_deployed_as_it_was_measured(monkeypatch, tmp_pa
     with MockProvider(script) as provider:
         use(provider, monkeypatch)
         ChatMetaThinker(config_file=tmp_path / CONFIG).invoke(sums(1)[0]["question"])
-    assert provider.requests[0].body in [each.body for each in requests if each.output_tokens < 100]
+    assert provider.requests[0].messages in [each.messages for each in requests if each.output_tokens < 100]
 
 
 def test_more_rows_or_another_model_pay_only_for_what_is_new():
