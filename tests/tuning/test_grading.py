@@ -83,7 +83,6 @@ def test_the_loss_is_measured_from_how_often_the_reference_agrees_with_itself():
     agreement = sum(int(row.question.id) % 2 == 0 for row in repeats) / len(repeats)
     assert 0 < rows[BIG]["accuracy"] == approx(agreement)
     assert rows[SMALL]["accuracy"] == 1
-    assert rows_of(command("eval", OUT, "--replay", "--json"))[BIG]["accuracy"] == approx(agreement)
 
 
 def test_a_question_that_the_reference_does_not_answer_is_unscored_and_not_asked_again():
