@@ -18,7 +18,7 @@ from langgraph_metathinker.tuning.collected import Collected, read_collected, re
 from langgraph_metathinker.tuning.files import json_lines
 from langgraph_metathinker.tuning.policies import PolicySpec
 from langgraph_metathinker.tuning.replay import Player, baseline, replay
-from langgraph_metathinker.tuning.results import Result
+from langgraph_metathinker.tuning.runs import Result
 from langgraph_metathinker.tuning.sft.examples import label_of, recorded_offer
 from langgraph_metathinker.tuning.statistics import Estimate, paired_difference, proportion
 from langgraph_metathinker.tuning.summary import summarize

@@ -19,7 +19,7 @@ from langgraph_metathinker.tuning.fitting.fitter import Target, fit
 from langgraph_metathinker.tuning.fitting.validation import FOLDS, folds
 from langgraph_metathinker.tuning.policies import Conditions, PolicySpec
 from langgraph_metathinker.tuning.replay import players, replay
-from langgraph_metathinker.tuning.results import BASELINE, Result
+from langgraph_metathinker.tuning.runs import BASELINE, Result
 from langgraph_metathinker.tuning.summary import Summary, summarize
 from langgraph_metathinker.vocabulary import Effort
 

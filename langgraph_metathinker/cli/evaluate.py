@@ -21,7 +21,7 @@ from langgraph_metathinker.tuning.journal import digest, locked
 from langgraph_metathinker.vocabulary import Effort
 
 if TYPE_CHECKING:
-    from langgraph_metathinker.tuning.results import Result
+    from langgraph_metathinker.tuning.runs import Result
 
 commands = typer.Typer()
 
@@ -60,7 +60,7 @@ def evaluate(
     with faults_in_one_line():
         from langgraph_metathinker.tuning import experiment
         from langgraph_metathinker.tuning.policies import AUTO, PolicySpec, read_policy
-        from langgraph_metathinker.tuning.results import results_of
+        from langgraph_metathinker.tuning.runs import results_of
 
         if replay:
             _print(_replay(data, listed(policy), effort, run, out), as_json)
@@ -153,7 +153,7 @@ def _replay(
     from langgraph_metathinker.tuning import collected, experiment
     from langgraph_metathinker.tuning.policies import AUTO, Conditions, read_policy
     from langgraph_metathinker.tuning.replay import styles_to_offer
-    from langgraph_metathinker.tuning.results import BASELINE, ORACLE
+    from langgraph_metathinker.tuning.runs import BASELINE, ORACLE
 
     if run.prices or run.judge or run.checker or run.max_total_cost:
         raise ValueError(

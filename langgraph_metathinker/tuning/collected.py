@@ -19,8 +19,8 @@ from langgraph_metathinker.models.tokens import count_tokens
 from langgraph_metathinker.results import Reasoning
 from langgraph_metathinker.selection.kinds import guess_kind
 from langgraph_metathinker.tuning.files import Row, at_line
+from langgraph_metathinker.tuning.old_files import stored_rows
 from langgraph_metathinker.tuning.questions import GAME24, Question, read_questions
-from langgraph_metathinker.tuning.upgrade import stored_rows
 from langgraph_metathinker.vocabulary import Effort, Kind, unknown
 
 ACCURACY_WEIGHT = 0.7

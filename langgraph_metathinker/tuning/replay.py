@@ -22,7 +22,7 @@ from langgraph_metathinker.results import Attempt, NoReplyError, Reasoning
 from langgraph_metathinker.styles import BUILT_IN, DIRECT, NONE, Style
 from langgraph_metathinker.tuning.collected import Collected, Response, recorded_candidates, recorded_styles
 from langgraph_metathinker.tuning.policies import Conditions, PolicySpec
-from langgraph_metathinker.tuning.results import (
+from langgraph_metathinker.tuning.runs import (
     BASELINE,
     ORACLE,
     Result,

@@ -34,13 +34,13 @@ from langgraph_metathinker.tuning.collected import (
 )
 from langgraph_metathinker.tuning.files import Row
 from langgraph_metathinker.tuning.journal import Journal, digest, replies_of, request_keys, verdict_id
+from langgraph_metathinker.tuning.old_files import own_rows
 from langgraph_metathinker.tuning.policies import NONE, Conditions, PolicySpec
 from langgraph_metathinker.tuning.pricing import given_prices, paid_for
 from langgraph_metathinker.tuning.questions import Question
-from langgraph_metathinker.tuning.results import response_of
+from langgraph_metathinker.tuning.runs import response_of
 from langgraph_metathinker.tuning.shortlist import is_same_model
 from langgraph_metathinker.tuning.spending import Meter, OutOfMoney, RunLimits, RunStatus
-from langgraph_metathinker.tuning.upgrade import own_rows
 
 MAX_FAULTS_IN_A_ROW = 5
 # These statuses say that one request was refused, perhaps as too long, and not that the model is down.

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import NO_USAGE, add_usage, priced_tokens
 from langgraph_metathinker.tuning.collected import Collected, fixed_choices
-from langgraph_metathinker.tuning.results import BASELINE, Result, bare_name, score
+from langgraph_metathinker.tuning.runs import BASELINE, Result, bare_name, score
 from langgraph_metathinker.tuning.statistics import (
     Accuracy,
     accuracy_summary,

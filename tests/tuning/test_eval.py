@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from langgraph_metathinker.tuning.results import read_run
+from langgraph_metathinker.tuning.runs import read_run
 from tests.mock_provider import KEY, Fail, Hang, MockProvider, wait_until
 from tests.tuning.support import STORED, adder, apples_in, command, rows_of, sums, write_rows
 

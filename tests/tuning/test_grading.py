@@ -9,7 +9,7 @@ from pytest import approx
 
 from langgraph_metathinker.tuning.collected import Response, read_collected
 from langgraph_metathinker.tuning.questions import Question
-from langgraph_metathinker.tuning.results import read_run
+from langgraph_metathinker.tuning.runs import read_run
 from langgraph_metathinker.tuning.scoring import compare
 from tests.mock_provider import Fail, MockProvider, Say
 from tests.tuning.support import (

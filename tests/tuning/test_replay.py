@@ -8,7 +8,7 @@ from pytest import approx
 from langgraph_metathinker.tuning.collected import read_collected
 from langgraph_metathinker.tuning.policies import PolicySpec
 from langgraph_metathinker.tuning.replay import replay
-from langgraph_metathinker.tuning.results import read_run
+from langgraph_metathinker.tuning.runs import read_run
 from tests.shared import DATA, needs_data
 from tests.tuning.support import STORED, command, rows_of, sums, write_rows
 

@@ -9,7 +9,7 @@ from pytest import approx
 
 from langgraph_metathinker.tuning.collected import read_collected
 from langgraph_metathinker.tuning.journal import locked
-from langgraph_metathinker.tuning.results import read_run
+from langgraph_metathinker.tuning.runs import read_run
 from tests.mock_provider import Fail, MockProvider
 from tests.tuning.support import (
     BIG,

@@ -15,8 +15,8 @@ from langgraph_metathinker.selection.view import Plan, Previous, TurnView
 from langgraph_metathinker.styles import BUILT_IN, NONE
 from langgraph_metathinker.tuning.collected import Collected, Response
 from langgraph_metathinker.tuning.fitting.cases import Case, tokens_of
+from langgraph_metathinker.tuning.old_files import UNNAMED
 from langgraph_metathinker.tuning.replay import as_one_call, recorded_attempt, within
-from langgraph_metathinker.tuning.upgrade import UNNAMED
 from langgraph_metathinker.vocabulary import Effort
 
 FOLDS = 5

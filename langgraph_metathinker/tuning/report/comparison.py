@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from langgraph_metathinker.tuning.files import Row
-from langgraph_metathinker.tuning.results import (
+from langgraph_metathinker.tuning.runs import (
     BASELINE,
     ORACLE,
     REFERENCE,

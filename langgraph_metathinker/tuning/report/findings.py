@@ -8,7 +8,7 @@ from statistics import fmean
 from langgraph_metathinker.budget import priced_tokens
 from langgraph_metathinker.tuning.figures import dollars
 from langgraph_metathinker.tuning.report.comparison import Comparison, by_policy
-from langgraph_metathinker.tuning.results import BASELINE, ORACLE, REFERENCE, Result, bare_name, score
+from langgraph_metathinker.tuning.runs import BASELINE, ORACLE, REFERENCE, Result, bare_name, score
 from langgraph_metathinker.tuning.statistics import Estimate, paired_difference
 from langgraph_metathinker.tuning.summary import ALL, Summary
 

@@ -19,7 +19,7 @@ from langgraph_metathinker.tuning.report.plots import (
     short_names,
 )
 from langgraph_metathinker.tuning.report.rendering import write_html
-from langgraph_metathinker.tuning.results import Result
+from langgraph_metathinker.tuning.runs import Result
 from langgraph_metathinker.tuning.statistics import expected_calibration_error, frontier, reliability
 from langgraph_metathinker.tuning.summary import ALL, Summary, confidences
 
