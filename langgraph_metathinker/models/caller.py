@@ -20,15 +20,22 @@ from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.chat_format import tool_to_json
 from langgraph_metathinker.jobs import OutOfTime, Routine, together
 from langgraph_metathinker.models.binding import Unsupported, bind_request
-from langgraph_metathinker.models.caps import MIN_OUTPUT_TOKENS, ServerLimit, capped, highest_cap
 from langgraph_metathinker.models.loading import ChatModel
-from langgraph_metathinker.models.observed import Observed, observed
 from langgraph_metathinker.models.prices import load_prices, quote
 from langgraph_metathinker.models.providers import Provider, providers_of, with_bound
 from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.models.sending import Delivery, RunningCall
 from langgraph_metathinker.models.streaming import VisibleText
-from langgraph_metathinker.models.thinking import THINKING_ROOM, thinking_room
+from langgraph_metathinker.models.thinking import (
+    MIN_OUTPUT_TOKENS,
+    THINKING_ROOM,
+    Observed,
+    ServerLimit,
+    capped,
+    highest_cap,
+    observed,
+    thinking_room,
+)
 from langgraph_metathinker.models.tokens import RESERVE_MARGIN, count_messages
 from langgraph_metathinker.models.wrappers import resolved
 from langgraph_metathinker.request import Request

@@ -27,12 +27,12 @@ from langgraph_metathinker.budget import NO_USAGE, Usage, add_usage
 from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.jobs import Job, OutOfTime
 from langgraph_metathinker.models.binding import cut_off_reply
+from langgraph_metathinker.models.faults import hide_keys, hide_keys_in
 from langgraph_metathinker.models.loading import ChatModel
 from langgraph_metathinker.models.providers import Provider, provider_of, providers_of
 from langgraph_metathinker.models.providers.openai import OpenAI
 from langgraph_metathinker.models.relay import RELAYED, OnChunk
 from langgraph_metathinker.models.replies import Reply, usage_of
-from langgraph_metathinker.models.secrets import hide_keys, hide_keys_in
 from langgraph_metathinker.models.wrappers import rewrapped, with_arguments
 
 # The metadata that LangChain needs to read a provider's content blocks.
