@@ -1,25 +1,21 @@
 """`metathinker status`, `lift` and `prune`: the commands on a request log."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from langgraph_metathinker.cli.common import JsonOption, err, faults_in_one_line, out, print_json
-
-if TYPE_CHECKING:
-    from langgraph_metathinker.monitoring.overview import Status
 
 commands = typer.Typer()
 
 LogOption = Annotated[
-    str,
-    typer.Option(
-        "--log", help="The app's request log: a SQLite file or a postgresql:// URL.", show_default=False
-    ),
+    str, typer.Option("--log", help="The request log: a SQLite file or a postgresql:// URL.")
 ]
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -38,7 +34,7 @@ def status(
         from langgraph_metathinker.monitoring.database import file_of
         from langgraph_metathinker.monitoring.overview import read_status
         from langgraph_metathinker.monitoring.request_log import RequestLog
-        from langgraph_metathinker.tuning.report.status_report import advice, headline, write_status_page
+        from langgraph_metathinker.tuning.report import status_report as report
 
         opened = RequestLog(log)
         found = read_status(opened, None if since is None else _read_time("--since", since))
@@ -47,13 +43,16 @@ def status(
         if html:
             if file and html.exists() and html.samefile(file):
                 raise ValueError(f"--html would overwrite the log {name}. Name another file.")
-            write_status_page(found, name, html)
+            report.write_status_page(found, name, html)
+    headline, advice = report.headline(found), report.advice(found, name)
     if as_json:
-        print_json({"summary": headline(found), **found.to_json(), "advice": advice(found, name)})
+        print_json({"summary": headline, **asdict(found), "advice": advice})
     else:
-        out.print(headline(found), style="bold", soft_wrap=not out.is_terminal)
-        _print_features(found)
-        for line in advice(found, name):
+        out.print(headline, style="bold", soft_wrap=not out.is_terminal)
+        if found.features:
+            out.print(f"\n{_table([report.COLUMNS, *map(report.cells, found.features)])}", soft_wrap=True)
+            out.print(f"\n{report.LEGEND}", style="dim", soft_wrap=not out.is_terminal)
+        for line in advice:
             out.print(f"\n{line}", soft_wrap=not out.is_terminal)
     if html:
         err.print(f"Wrote {html}", soft_wrap=True)
@@ -68,9 +67,7 @@ def lift(
         from langgraph_metathinker.monitoring.request_log import RequestLog
 
         RequestLog(log).lift(feature)
-    out.print(
-        f"{feature} has its policy again in every process, and the guard starts afresh.", soft_wrap=True
-    )
+    out.print(f"{feature} has its policy again, and the guard starts afresh.", soft_wrap=True)
 
 
 @commands.command()
@@ -103,24 +100,8 @@ def _read_time(flag: str, text: str) -> datetime:
     return moment
 
 
-def _print_features(found: "Status") -> None:
-    """Padded by hand: a table that is too wide would cut names and figures short."""
-    from langgraph_metathinker.tuning.report.status_report import COLUMNS, LEGEND, cells
-
-    if not found.features:
-        return
-    rows = [list(COLUMNS), *([" ".join(cell.split()) for cell in cells(each)] for each in found.features)]
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    """Rich's table would cut names and figures short to fit the terminal."""
+    rows = [[" ".join(cell.split()) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    is_narrow = out.is_terminal and sum(widths) + 2 * len(widths) > out.width
-    out.print()
-    for number, (*measured, models) in enumerate(rows):
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(measured, widths, strict=False))
-        line = "  ".join(
-            cell + gap if place < 2 else gap + cell
-            for place, (cell, gap) in enumerate(zip(measured, gaps, strict=True))
-        )
-        style = "dim" if not number else "red" if found.features[number - 1].revert else None
-        out.print(line if is_narrow else f"{line}  {models}", style=style, soft_wrap=True)
-        if is_narrow and number:
-            out.print(f"  {models}", style="dim")
-    out.print(f"\n{LEGEND}", style="dim")
+    return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any, Literal, TypeAlias
@@ -67,6 +67,8 @@ class FeatureStatus(Spending):
     name: str
     state: State = "unknown"
     is_shown_good: bool = False
+    is_doubted: bool = False
+    """The loss's lower bound is past the target. The guard asks for more evidence before it acts."""
     rollout: float | None = None
     max_loss: float | None = None
     allowance: float = 0
@@ -75,8 +77,8 @@ class FeatureStatus(Spending):
     """How many requests each answered."""
     faults: int = 0
     unanswered: int = 0
-    median_seconds: float | None = None
-    slow_seconds: float | None = None
+    median_seconds: float = 0
+    slow_seconds: float = 0
     """The 95th percentile."""
     audits: int = 0
     failed_audits: int = 0
@@ -102,9 +104,6 @@ class Status(Spending):
     days: list[Day] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     unmatched_scores: int = 0
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def read_status(log: RequestLog, since: datetime | None = None) -> Status:
@@ -191,10 +190,9 @@ def _add_spending(
             each.add(baseline_cost=baseline_cost, saving=saving)
     for row in audited:
         for each in (status, features[row.feature], days[row.day]):
-            if row.cost is not None and each.cost is not None:
-                each.add(
-                    cost=row.cost, audit_cost=row.cost, saving=None if each.saving is None else -row.cost
-                )
+            each.add(cost=row.cost, audit_cost=row.cost)
+            if row.cost and each.saving is not None:
+                each.add(saving=-row.cost)
 
 
 def _correction(traffic: Sequence[Totals], audited: Sequence[Totals], tuned_rows: int) -> float:
@@ -204,9 +202,7 @@ def _correction(traffic: Sequence[Totals], audited: Sequence[Totals], tuned_rows
     some audits that found it right, so that one runaway reply does not move a whole month's figure.
     """
     total = sum(row.baseline_cost or 0 for row in traffic)
-    estimated, actual = (
-        sum(getattr(row, name) for row in audited) for name in ("estimated_cost", "baseline_cost")
-    )
+    estimated, actual = sum(row.estimated_cost for row in audited), sum(row.baseline_cost for row in audited)
     if not total or not estimated:
         return 1
     prior = min(tuned_rows, _MOST_TUNED_ROWS) * total / sum(row.priced for row in traffic)
@@ -261,7 +257,8 @@ def _add_evidence(feature: FeatureStatus, audited: Sequence[Totals], feedback: F
 
 
 def _add_state(feature: FeatureStatus, terms: Terms, history: History) -> None:
-    feature.max_loss, feature.allowance = terms["max_loss"], terms["allowance"]
+    feature.max_loss = target = terms["max_loss"]
+    feature.allowance = terms["allowance"]
     if history.is_reverted:
         last = history.reverts[-1]
         feature.state, feature.revert = "reverted", {**last, "time": _moment(last["time"])}
@@ -274,7 +271,10 @@ def _add_state(feature: FeatureStatus, terms: Terms, history: History) -> None:
     can_audits_show = not feature.is_tool_loop and feature.failed_audits <= _MOST_FAILED * feature.audits
     evidence = feature.feedback_loss, feature.audited_loss if can_audits_show else None
     is_saving = feature.policy_saving is None or feature.policy_saving > 0
-    feature.is_shown_good = is_saving and any(each and each.high <= feature.max_loss for each in evidence)
+    limits = (feature.audited_loss, target + feature.allowance), (feature.feedback_loss, target)
+    feature.is_doubted = any(loss and loss.low > limit for loss, limit in limits)
+    is_within = any(each and each.high <= target for each in evidence)
+    feature.is_shown_good = is_within and is_saving and not feature.is_doubted
 
 
 def _losses_of_rows(connection: Connection, start: float) -> tuple[dict[str, int], int]:

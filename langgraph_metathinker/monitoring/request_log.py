@@ -63,10 +63,8 @@ class RequestLog:
 
     def prune(self, older_than: timedelta) -> int:
         """Delete old requests, with their text, audits and feedback, and return how many. Reverts stay."""
-        if not isinstance(older_than, timedelta) or older_than < timedelta(0):
-            raise ValueError(
-                f"older_than must be a timedelta such as timedelta(days=90), not {older_than!r}."
-            )
+        if older_than < timedelta(0):
+            raise ValueError(f"older_than must not be negative, and it is {older_than}.")
         cutoff, count = time.time() - older_than.total_seconds(), 0
         with self.connect() as connection:
             connection.execute(delete(events).where(events.c.kind == "dropped", events.c.time < cutoff))
@@ -116,9 +114,8 @@ class RequestLog:
                     raise ValueError(f"{self} is not a request log: nothing has been logged to it.")
                 yield connection
         except SQLAlchemyError as error:
-            raise ValueError(
-                f"The log {self} cannot be used: {database.cause_of(error, self.url)}."
-            ) from None
+            cause = database.cause_of(error, self.url)
+            raise ValueError(f"The log {self} cannot be used: {cause}.") from None
         finally:
             engine.dispose()
 

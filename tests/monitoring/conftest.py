@@ -5,6 +5,7 @@ from uuid import uuid4
 import psycopg
 import pytest
 
+from langgraph_metathinker import flush
 from tests.monitoring.app import write_config
 
 POSTGRES = os.getenv("METATHINKER_TEST_POSTGRES")
@@ -24,6 +25,7 @@ def postgres():
     with psycopg.connect(POSTGRES, autocommit=True) as admin:
         admin.execute(f"CREATE DATABASE {name}")
         yield f"{POSTGRES.rpartition('/')[0]}/{name}"
+        flush()
         gc.collect()  # ends the threads of this test's models
         admin.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 

@@ -3,11 +3,13 @@
 import json
 import re
 from contextlib import ExitStack
+from unittest.mock import Mock
 
 import pytest
 from fastapi.testclient import TestClient
 from langchain.agents import create_agent
 from langchain_core.messages import convert_to_messages
+from langchain_core.tracers import LangChainTracer
 from pydantic import BaseModel
 
 from langgraph_metathinker import (
@@ -20,6 +22,7 @@ from langgraph_metathinker import (
     flush,
 )
 from langgraph_metathinker.integrations.server.app import create_app
+from tests.docs_runner import run_page
 from tests.integrations.support import EGGS, PUZZLE, SKETCH
 from tests.mock_provider import MockProvider, Say
 from tests.monitoring.app import PRICES, command, right, status, wrong_on
@@ -150,6 +153,20 @@ def test_a_conversation_keeps_its_side_as_the_rollout_grows(start, config):
 
     few, many = tuned_at(0.2), tuned_at(0.7)
     assert few < many and 1 <= len(few) <= 12 and 15 <= len(many) <= 27
+
+
+def test_a_trace_has_the_feature_and_the_group(config, sqlite):
+    tracer = LangChainTracer(client=(langsmith := Mock()))
+    with MockProvider(script(right)) as provider:
+        model = ChatMetaThinker(candidates=ladder(provider), config_file=config, log=sqlite, audit=0)
+        model.invoke(asked(0), {"metadata": {"feature": "triage"}, "callbacks": [tracer]})
+    metadata = langsmith.update_run.call_args.kwargs["extra"]["metadata"]
+    assert (metadata["metathinker_feature"], metadata["metathinker_group"]) == ("triage", "tuned")
+
+
+def test_the_manual_s_page(config, monkeypatch):
+    names = run_page("docs/monitoring.md", monkeypatch, replace={"tuned/metathinker.toml": str(config)})
+    assert "Served 1 request" in names["shell"] and "Deleted 0 requests." in names["shell"]
 
 
 class Label(BaseModel):

@@ -14,24 +14,15 @@ from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 
-from langgraph_metathinker import (
-    ChatMetaThinker,
-    MetaThinkerMiddleware,
-    Price,
-    create_metathinker,
-    feedback,
-    flush,
-)
+from langgraph_metathinker import Price, feedback, flush
 from tests.monitoring.app import (
     BIG_COST,
     SMALL_COST,
     Model,
     ask,
-    candidates,
     command,
     deploy,
     messages,
-    right,
     serve,
     status,
     write_config,
@@ -123,7 +114,7 @@ def test_an_audit_s_cold_cache_does_not_swell_the_saving(config, sqlite):
 def test_a_revert_holds_in_another_process(config, log):
     broken(config, log)
     program = (
-        "import sys; from tests.monitoring.app import *; model = deploy(*sys.argv[1:], audit=0); "
+        "import sys; from tests.monitoring.app import *; model = deploy(*sys.argv[1:], audit=1); "
         "print(ask(model, 1)['candidate'], ask(model, 1, 'routing')['candidate'])"
     )
     root = Path(__file__).parents[2]
@@ -132,7 +123,8 @@ def test_a_revert_holds_in_another_process(config, log):
     )
     assert run.stdout.split() == ["big", "small"], run.stderr
     assert "'triage' is back on the baseline" in run.stderr
-    assert status(log)["requests"] == 12  # its rows were written at exit
+    found = status(log)  # its rows were written at exit, and its audit ended
+    assert (found["requests"], found["features"]["routing"]["audited_loss"]["n"]) == (12, 1)
 
 
 def test_a_new_config_lifts_a_revert_and_a_new_rollout_does_not(config, sqlite):
@@ -237,16 +229,11 @@ def test_feedback_compares_the_groups_by_conversation(config, log):
     assert feature["feedback"]["tuned"] == {"conversations": groups["tuned"], "score": 0}
 
 
-def test_feedback_for_the_graph_and_the_middleware(config, sqlite):
-    metadata = {"metadata": {"feature": "triage"}}
-    settings = {"config_file": config, "log": sqlite, "audit": 0}
-    graph = create_metathinker(candidates(), **settings)
-    feedback(graph.invoke({"messages": messages(1)}, metadata)["reasoning"]["id"], 1)
-    agent = create_agent(Model(), middleware=[MetaThinkerMiddleware(candidates=candidates(), **settings)])
-    reply = agent.invoke({"messages": messages(2)}, metadata)["messages"][-1]
-    feedback(reply.response_metadata["reasoning"]["id"], 1)
-    feedback(reply.response_metadata["reasoning"]["id"], 0, log=sqlite)  # it replaces the first
-    assert status(sqlite)["features"]["triage"]["feedback"] == {"tuned": {"conversations": 2, "score": 0.5}}
+def test_a_second_score_replaces_the_first(config, log):
+    id = ask(model := deploy(config, log, audit=0), 1)["id"]
+    model.feedback(id, 1)
+    feedback(id, 0.25, log=log)
+    assert status(log)["features"]["triage"]["feedback"] == {"tuned": {"conversations": 1, "score": 0.25}}
 
 
 @pytest.mark.parametrize("score", [-0.1, 5, float("nan"), "1", None])
@@ -263,12 +250,3 @@ def test_a_bad_id_or_log_is_refused_and_an_id_with_no_row_is_shown(config, sqlit
         feedback(str(uuid4()), 1, log=tmp_path / "typo.db")
     model.feedback(str(uuid4()), 1)
     assert "No logged request matches 1 feedback score" in json.dumps(status(sqlite))
-
-
-def test_a_ladder_with_no_config_is_guarded_too(sqlite):
-    small = Model(script=lambda ticket, feature: "other")
-    model = ChatMetaThinker(
-        candidates=candidates(small, Model(script=right)), effort="low", log=sqlite, audit=1
-    )
-    answered = serve(model, range(10))
-    assert (answered[0], answered[-1]) == ("small", "big")

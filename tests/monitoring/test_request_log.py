@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from sqlalchemy import select, update
+from sqlalchemy import Engine, event, select, update
 
 from langgraph_metathinker import RequestLog, flush
 from langgraph_metathinker.monitoring import database, writer
@@ -145,6 +145,22 @@ def test_while_the_database_is_down_rows_wait_and_the_rest_are_counted(config, t
     found = status(log)
     assert (found["requests"], found["dropped"]) == (3, {"requests": 2, "audits": 5})
     assert "The log dropped 5 audits and 2 requests" in command("status", "--log", log).stdout
+
+
+def test_a_full_database_fails_no_request_and_loses_no_row_that_can_wait(config, sqlite, caplog):
+    def fill(connection, record):
+        if isinstance(connection, sqlite3.Connection):
+            connection.execute("PRAGMA max_page_count = 1")  # no more pages than it has
+
+    model = deploy(config, RequestLog(sqlite, text=True), audit=0)
+    flush()
+    event.listen(Engine, "connect", fill)
+    try:
+        assert {ask(model, ticket)["candidate"] for ticket in range(50)} == {"small"}
+        assert not flush() and "database or disk is full" in caplog.text
+    finally:
+        event.remove(Engine, "connect", fill)
+    assert status(sqlite)["requests"] == 50
 
 
 def test_a_locked_database_holds_up_no_request(config, sqlite):

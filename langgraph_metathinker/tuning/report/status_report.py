@@ -6,13 +6,12 @@ from datetime import date
 from pathlib import Path
 
 from langgraph_metathinker.monitoring.guard import FINDINGS
-from langgraph_metathinker.monitoring.overview import FeatureStatus, Loss, Spending, Status
-from langgraph_metathinker.tuning import figures
+from langgraph_metathinker.monitoring.overview import FeatureStatus, Loss, Status
+from langgraph_metathinker.tuning.figures import count, dollars, points, shares
 
 COLUMNS = ("Feature", "State", "Requests", "Saved", "Loss (bound)", "Seconds", "Faults", "Answered by")
 LEGEND = (
-    "Saved is against the baseline, net of audits. Loss is in points, and the true loss is under the bound "
-    "with 90% confidence. Seconds are the median, and the slowest 5%."
+    "Saved is net of audits. Loss is in points, with a 90% bound. Seconds are the median and the slowest 5%."
 )
 _MOST_NAMES = 5
 _MOST_LINES = 6
@@ -22,20 +21,18 @@ def headline(status: Status) -> str:
     """What was spent, what was saved, and whether quality holds."""
     if not status.requests:
         return f"The log has no requests{f' since {_when(status.since)}' if status.since else ' yet'}."
-    requests = _count(status.requests, "request")
+    requests = count(status.requests, "request")
     if status.cost is None:
         return f"Served {requests} with models whose price is unknown; {_quality(status.features)}."
-    spent = f"Spent {figures.dollars(status.cost)} on {requests}"
+    spent = f"Spent {dollars(status.cost)} on {requests}"
     if status.saving is None or not status.baseline_cost:
         return f"{spent}, with no price for the baseline to compare; {_quality(status.features)}."
-    amount, share = figures.dollars(abs(status.saving)), abs(status.saving) / status.baseline_cost
-    audits = f" net of {figures.dollars(status.audit_cost)} for audits" if status.audit_cost else ""
+    amount = f"{dollars(abs(status.saving))} ({abs(status.saving) / status.baseline_cost:.0%})"
+    audits = f"{dollars(status.audit_cost)} for audits" if status.audit_cost else ""
     if status.saving > 0:
-        saved = f" and saved {amount} ({share:.0%}){audits}"
+        saved = f" and saved {amount}{audits and f' net of {audits}'}"
     elif status.saving < 0:
-        saved = (
-            f", {amount} ({share:.0%}) more than the baseline would have{audits.replace(' net of', ', with')}"
-        )
+        saved = f", {amount} more than the baseline would have{audits and f', with {audits}'}"
     else:
         saved = " and saved nothing"
     return f"{spent}{saved}; {_quality(status.features)}."
@@ -43,17 +40,16 @@ def headline(status: Status) -> str:
 
 def cells(feature: FeatureStatus) -> list[str]:
     """A feature's line, under `COLUMNS`."""
-    loss = _main_loss(feature)
-    is_timed = feature.median_seconds is not None and feature.slow_seconds is not None
+    loss, saving, whole = _main_loss(feature), feature.saving, feature.baseline_cost
     return [
         feature.name,
         f"trial {100 * (feature.rollout or 0):g}%" if feature.state == "trial" else feature.state,
         f"{feature.requests:,}",
-        _share_saved(feature),
-        f"{loss.loss:.1f} ({loss.high:.1f})" if loss else "–",
-        f"{feature.median_seconds:.2f} / {feature.slow_seconds:.2f}" if is_timed else "–",
+        f"{round(100 * saving / whole)}%" if saving is not None and whole else "–",
+        f"{points(loss.loss)} ({points(loss.high)})" if loss else "–",
+        f"{feature.median_seconds:.2f} / {feature.slow_seconds:.2f}",
         f"{feature.faults:,}",
-        figures.shares(feature.candidates) if feature.candidates else "–",
+        shares(feature.candidates) if feature.candidates else "–",
     ]
 
 
@@ -64,23 +60,23 @@ def advice(status: Status, log: str) -> list[str]:
     if unknown := [each for each in status.features if each.state == "unknown"]:
         lines.append(
             f"The config does not know {_names(unknown)}, so the baseline answered "
-            f"{_count(sum(each.requests for each in unknown), 'request')} with no saving. To cover that "
+            f"{count(sum(each.requests for each in unknown), 'request')} with no saving. To cover that "
             "traffic, run tune on a log that has it."
         )
     if status.dropped:
-        lost = " and ".join(_count(n, kind.removesuffix("s")) for kind, n in sorted(status.dropped.items()))
+        lost = " and ".join(count(n, kind.removesuffix("s")) for kind, n in sorted(status.dropped.items()))
         lines.append(
             f"The log dropped {lost}, which these figures leave out. The app's own warnings say why: "
             "a database that was down or full, or more audits than the models could answer."
         )
     if status.unpriced:
         lines.append(
-            f"The saving leaves out {_count(status.unpriced, 'request')} with no known price. "
+            f"The saving leaves out {count(status.unpriced, 'request')} with no known price. "
             "Give each candidate a `price`."
         )
     if status.unmatched_scores:
         lines.append(
-            f"No logged request matches {_count(status.unmatched_scores, 'feedback score')}. "
+            f"No logged request matches {count(status.unmatched_scores, 'feedback score')}. "
             'Check that the app sends reasoning["id"] to this log.'
         )
     return lines
@@ -108,7 +104,7 @@ def write_status_page(status: Status, log: str, path: Path) -> None:
         ("Loss in each day's audits", "Points", losses),
         ("Requests by day", "Requests", requests),
     ):
-        if lines := {label: points for label, points in series.items() if points}:
+        if lines := {label: line for label, line in series.items() if line}:
             plots[title] = as_data_url(day_plot(lines, title=title, y_label=unit, dollars=series is spending))
     write_html(
         path,
@@ -127,21 +123,16 @@ def _quality(features: Sequence[FeatureStatus]) -> str:
     reverted = [each for each in features if each.state == "reverted"]
     running = [each for each in features if each.state in ("live", "trial", "shadow")]
     good = [each for each in running if each.is_shown_good]
-    doubted = [each for each in running if _is_doubted(each)]
-    unproven = [each for each in running if not each.is_shown_good and not _is_doubted(each)]
-    parts = []
-    if reverted:
-        parts.append(f"{_names(reverted)} went back to the baseline")
-    if doubted:
-        parts.append(f"quality looks worse on {_names(doubted)}")
-    if good:
-        parts.append(
-            "quality holds" if good == running and not reverted else f"quality holds on {_names(good)}"
-        )
-    if checked := [each for each in unproven if _main_loss(each)]:
-        parts.append(f"no loss is shown on {_names(checked)} so far")
-    if unchecked := [each for each in unproven if not _main_loss(each)]:
-        parts.append(f"quality is not yet measured on {_names(unchecked)}")
+    doubted = [each for each in running if each.is_doubted]
+    unproven = [each for each in running if not (each.is_shown_good or each.is_doubted)]
+    clauses = {
+        "{} went back to the baseline": reverted,
+        "quality looks worse on {}": doubted,
+        "quality holds" if good == running and not reverted else "quality holds on {}": good,
+        "no loss is shown on {} so far": [each for each in unproven if _main_loss(each)],
+        "quality is not yet measured on {}": [each for each in unproven if not _main_loss(each)],
+    }
+    parts = [clause.format(_names(named)) for clause, named in clauses.items() if named]
     return ", and ".join(parts) or "no feature has a tuned policy, so quality is the baseline's"
 
 
@@ -153,7 +144,7 @@ def _story(feature: FeatureStatus, log: str) -> Iterator[str]:
             yield f"The policy was the odd one out in {revert['lost']} of {audits} {revert['latest']} audits."
         yield from _feedback(feature)
         command = shlex.join(["metathinker", "lift", feature.name, "--log", log])
-        yield f"Run tune again for a new config, or once the cause is fixed, run: {command}"
+        yield f"Run tune again for a new config, or once the cause is fixed, run `{command}`."
         return
     if feature.state in ("unknown", "baseline"):
         return
@@ -164,12 +155,12 @@ def _story(feature: FeatureStatus, log: str) -> Iterator[str]:
             return
         saves = f", and the policy costs {saving:.0%} less" if saving else ""
         yield f"the loss is shown to be within {target}{saves}. You can raise its `rollout` in the config."
-    elif _is_doubted(feature):
+    elif feature.is_doubted:
         yield f"the loss looks larger than {target}. If that goes on, the guard will revert it."
     elif saving is not None and saving <= 0:
-        yield f"the policy saved nothing in {_count(feature.audits, 'audit')}."
+        yield f"the policy saved nothing in {count(feature.audits, 'audit')}."
     elif loss := _main_loss(feature):
-        evidence = _count(loss.n, "audit") if loss is feature.audited_loss else "the feedback"
+        evidence = count(loss.n, "audit") if loss is feature.audited_loss else "the feedback"
         yield f"{evidence} cannot yet show that the loss is within {target}. Leave it running."
         if saving and feature.state == "shadow":
             yield f"The policy would cost {saving:.0%} less."
@@ -181,7 +172,7 @@ def _story(feature: FeatureStatus, log: str) -> Iterator[str]:
             "which cost no accuracy when it was tuned."
         )
     if feature.failed_audits:
-        yield f"A fault in a model or the judge ended {_count(feature.failed_audits, 'audit')} with no grade."
+        yield f"A fault in a model or the judge ended {count(feature.failed_audits, 'audit')} with no grade."
     yield from _feedback(feature)
     if feature.is_tool_loop and not feature.feedback_loss:
         yield "Only feedback can clear a tool loop: send scores, with `rollout` between 0 and 1."
@@ -190,7 +181,7 @@ def _story(feature: FeatureStatus, log: str) -> Iterator[str]:
 def _feedback(feature: FeatureStatus) -> Iterator[str]:
     sides = {"tuned": "the policy", "control": "the baseline"}
     scored = [
-        f"{each['score']:.2f} on {sides[group]} ({_count(int(each['conversations']), 'conversation')})"
+        f"{each['score']:.2f} on {sides[group]} ({count(each['conversations'], 'conversation')})"
         for group, each in feature.feedback.items()
     ]
     if scored:
@@ -207,27 +198,11 @@ def _main_loss(feature: FeatureStatus) -> Loss | None:
     return scored or audited
 
 
-def _is_doubted(feature: FeatureStatus) -> bool:
-    """A bound is past the target. The guard asks for more evidence than that before it acts."""
-    limits = (feature.audited_loss, feature.allowance), (feature.feedback_loss, 0)
-    return any(loss and loss.low > (feature.max_loss or 0) + allowance for loss, allowance in limits)
-
-
-def _share_saved(spending: Spending) -> str:
-    if spending.saving is None or not spending.baseline_cost:
-        return "–"
-    return f"{round(100 * spending.saving / spending.baseline_cost)}%"
-
-
 def _names(features: Sequence[FeatureStatus]) -> str:
     names = [each.name for each in features]
     if len(names) > _MOST_NAMES:
         names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1:,} others"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _when(moment: str) -> str:
