@@ -1,7 +1,7 @@
 """Figures as text, the same in the terminal and on the page."""
 
 from collections.abc import Mapping
-from math import floor, log10
+from math import ceil, floor, log10
 from typing import Any
 
 
@@ -55,6 +55,11 @@ def amount(number: float) -> str:
 def points(number: float) -> str:
     """A loss in points, to one place."""
     return f"{round(number, 1) + 0:.1f}".replace("-", "−")
+
+
+def bound(number: float) -> str:
+    """It is rounded up, so that one just over the target does not look within it."""
+    return points(ceil(10 * number - 1e-6) / 10)
 
 
 def saving(share: float) -> str:

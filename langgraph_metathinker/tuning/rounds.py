@@ -185,7 +185,7 @@ class Rounds:
     def _dearer(self, arm: _Standing, leader: _Standing) -> str:
         shared = arm.costs.keys() & leader.costs.keys()
         own, theirs = (sum(each.costs[i] for i in shared) for each in (arm, leader))
-        what = "the baseline" if leader.arm == self.baseline else f"{leader.arm}, which is good enough"
+        what = "the baseline" if leader.arm == self.baseline else f"{leader.arm}, which looks good enough"
         times = f"{own / theirs:.1f} times as much as" if theirs else "more than"
         return f"It costs {times} {what}."
 

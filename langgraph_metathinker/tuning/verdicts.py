@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -38,8 +38,6 @@ class Measured(NamedTuple):
 @dataclass(frozen=True)
 class Assessment:
     """What the rows of one feature show. Accuracies run from 0 to 1, and losses are in points.
-
-    With `keep`, `candidates`, `accuracy` and `cost` are the baseline's. `policy` is still what fell short.
 
     Args:
         name: The feature.
@@ -119,6 +117,11 @@ class Assessment:
         return self._measure(played, played)
 
     @property
+    def proposal(self) -> Measured:
+        """What the config will run. With `keep`, `policy` is what fell short."""
+        return self.baseline if self.verdict == "keep" else self.policy
+
+    @property
     def n(self) -> int:
         return self.policy.n
 
@@ -132,11 +135,11 @@ class Assessment:
 
     @property
     def accuracy(self) -> float:
-        return (self.baseline if self.verdict == "keep" else self.policy).accuracy
+        return self.proposal.accuracy
 
     @property
     def cost(self) -> float:
-        return (self.baseline if self.verdict == "keep" else self.policy).cost
+        return self.proposal.cost
 
     @property
     def baseline_accuracy(self) -> float:
@@ -192,6 +195,28 @@ class Assessment:
             {arm: (each.cost, -each.loss.value) for arm, each in arms.items()}, self.policy.cost
         )
         return shares, 100 * sum(share * arms[arm].loss.value for arm, share in shares.items())
+
+    @property
+    def delays_streaming(self) -> bool:
+        return self.verdict != "keep" and self.fit.delays_streaming
+
+    def as_json(self) -> dict[str, Any]:
+        """With `keep`, every figure is the baseline's."""
+        names = "name", "n", "verdict", "candidates", "accuracy", "cost", "baseline_accuracy", "baseline_cost"
+        more = "rows_needed", "self_agreement", "delays_streaming"
+        is_kept, loss = self.verdict == "keep", self.proposal.loss
+        median, slow = self.proposal.seconds or (None, None)
+        return {name: getattr(self, name) for name in (*names, *more)} | {
+            "loss": 0 if is_kept else self.loss,
+            "loss_bound": 0 if is_kept else self.loss_bound,
+            "wins": loss.wins,
+            "losses": loss.losses,
+            "excused": loss.excused,
+            "mix": None if is_kept else dict(zip(("shares", "loss"), self.mix, strict=True)),
+            "median_seconds": median,
+            "slow_seconds": slow,
+            "dropped": [{"candidate": arm, **drop._asdict()} for arm, drop in self.dropped.items()],
+        }
 
     @property
     def _target(self) -> float:

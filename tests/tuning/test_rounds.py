@@ -29,7 +29,7 @@ def test_only_the_cheapest_that_is_good_enough_gets_every_row(baseline):
     assert (rounds.survivors, reasons(rounds)) == (["good", BIG], {"poor": "too poor", "dear": "dearer"})
     assert (asked["good"], asked[BIG], asked["dear"]) == (N, N, FIRST_ROUND)
     assert rounds.dropped["poor"].n == asked["poor"] < N / 4
-    assert rounds.dropped["dear"].words == "It costs 4.0 times as much as good, which is good enough."
+    assert rounds.dropped["dear"].words == "It costs 4.0 times as much as good, which looks good enough."
     assert rounds.contenders == 1
 
 

@@ -13,6 +13,7 @@ from pytest import approx
 
 from langgraph_metathinker.budget import NO_USAGE
 from langgraph_metathinker.tuning.conclusion import Conclusion
+from langgraph_metathinker.tuning.figures import bound
 from tests.tuning.simulated import BIG, agrees_with_itself, always, assessed, many_alike, misses, rows_of
 
 
@@ -106,7 +107,7 @@ def test_the_headline_weighs_features_by_their_traffic():
         assessed(pair_of(misses(2)), name="extract", requests=4000),
     ).lines
     assert lines[0] == (
-        "Deploy the policy for triage: it saves 45% of the bill against x:big, and 54% if the trial passes."
+        "Deploy x:small for triage: it saves 45% of the bill against x:big, and 54% if the trial passes."
     )
     assert {"triage: deploy", "search: trial", "extract: keep"} < set(lines)
     assert "x:small, loses 50.0 points on 12 requests" in "\n".join(lines)
@@ -114,9 +115,7 @@ def test_the_headline_weighs_features_by_their_traffic():
 
 def test_audits_are_costed_with_their_judge():
     grade = {"by": "judge", "reason": "", "usage": {**NO_USAGE, "cost": 0.005}}
-    assert "about $0.40 per 1,000 requests, or 4.0% of today's bill" in said(
-        assessed(pair_of(always, grade=grade))
-    )
+    assert "on 2% of requests, for about 4.0% of today's bill" in said(assessed(pair_of(always, grade=grade)))
 
 
 def test_a_cascade_is_set_beside_the_mix_and_says_that_it_delays_streaming(monkeypatch):
@@ -134,7 +133,10 @@ def test_a_cascade_is_set_beside_the_mix_and_says_that_it_delays_streaming(monke
     assert "Median 1.0s and 95th percentile 2.0s, against 1.0s and 1.0s. Streaming is delayed" in text
 
 
-def test_a_run_with_no_verdict_recommends_nothing():
-    conclusion = concluded(warnings=["The judge gave no verdict."])
-    assert conclusion.lines[:2] == ["No feature has a verdict yet.", "Warning: The judge gave no verdict."]
-    assert (conclusion.as_json()["features"], conclusion.as_json()["enough_rows"]) == ([], False)
+def test_a_baseline_with_no_rival_is_not_said_to_have_beaten_one():
+    lines = concluded(assessed(rows_of(20, {BIG: (always, 0.01)})), warnings=["No verdicts."]).lines
+    assert lines[:2] == ["Keep x:big: nothing else was measured.", "Warning: No verdicts."]
+
+
+def test_a_bound_just_over_the_target_is_not_rounded_into_it():
+    assert list(map(bound, [5.01, 5, -0.26])) == ["5.1", "5.0", "−0.2"]
