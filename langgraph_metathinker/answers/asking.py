@@ -57,9 +57,8 @@ def allows_several_choices(question: str) -> bool:
 def wants_one_number(question: str) -> bool:
     """False if the question asks for several things, for a name, or for a yes or no."""
     request = _request(question)
-    if wants_several_things(question):
-        return False
-    return bool(_HOW_MUCH.search(request)) or not _NOT_A_NUMBER.search(request)
+    is_numeric = _HOW_MUCH.search(request) or not _NOT_A_NUMBER.search(request)
+    return bool(is_numeric) and not _SEVERAL_THINGS.search(request)
 
 
 def wants_several_things(question: str) -> bool:

@@ -255,21 +255,20 @@ def _is_set(group: _Group) -> bool:
     """Solutions come in any order. A list of words may be a ranking, so its order counts."""
     if group.brackets:
         return group.brackets == "{}"
-    is_math = (isinstance(each, _Group) or re.search(r"\d|pi", each.amount) for each in group.parts)
-    return all(is_math) and len(_names(group) - {("", ())}) <= 1 and not any(map(_has_words, group.parts))
-
-
-def _has_words(part: Quantity | _Group) -> bool:
-    return isinstance(part, Quantity) and _is_prose(part.amount)
+    amounts = [part.amount for part in group.parts if isinstance(part, Quantity)]
+    is_math = all(re.search(r"\d|pi", each) and not _is_prose(each) for each in amounts)
+    return is_math and len(_names(group)) <= 1
 
 
 def _is_named(group: _Group) -> bool:
     """Whether a label or a unit tells each part from the others, as in "x = 5, y = 4"."""
-    return not group.brackets and len(_names(group) - {("", ())}) == len(group.parts)
+    return not group.brackets and len(_names(group)) == len(group.parts)
 
 
 def _names(group: _Group) -> set[tuple[str, tuple[str, ...]]]:
-    return {(part.label, part.unit if isinstance(part, Quantity) else ()) for part in group.parts}
+    return {(part.label, part.unit if isinstance(part, Quantity) else ()) for part in group.parts} - {
+        ("", ())
+    }
 
 
 def _is_prose(text: str) -> bool:

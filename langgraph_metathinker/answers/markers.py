@@ -132,6 +132,7 @@ def _innermost(mark: Mark) -> Mark:
 def _scan(text: str) -> Iterator[Mark]:
     """Read left to right and never look at the same text twice."""
     position, answered, labelled, own = 0, False, False, own_words(text)
+    last_digit = -1 if "```" in text else max(map(own.rfind, "0123456789"))  # prose after code describes it
     while marker := _MARKER.search(text, position):
         mark, position = None, marker.end()
         match marker.lastgroup:
@@ -150,8 +151,9 @@ def _scan(text: str) -> Iterator[Mark]:
                 lead_up = text[max(0, marker.start() - 100) : marker.start()]
                 if _WRONG.search(lead_up) or (labelled and mark.in_passing and _SUPPOSED.search(lead_up)):
                     mark = None
-        if mark:
-            mark = replace(mark, quoted=own[marker.start()] == "\0")
+        quoted = own[marker.start()] == "\0"
+        if mark and not (quoted and last_digit >= position):  # the model went on to a number of its own
+            mark = replace(mark, quoted=quoted)
             answered = answered or (bool(mark.text) and not mark.quoted)
             labelled = labelled or (bool(mark.text) and not mark.in_passing)
             yield mark

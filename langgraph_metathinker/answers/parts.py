@@ -27,9 +27,10 @@ _FRAME = re.compile(
 )
 
 _TEXT = re.compile(r"\S")
-# Thinking starts on a new line, or after a tag, a number or a sentence ("1." and "e.g." end none).
-_BREAK = re.compile(r"(?:^|\S[>\]▷]|\d|(?<!^\d)(?<!\.[a-z])[.!?。])[ \t]*+\Z", re.MULTILINE)
+# Thinking starts on a new line, or after a tag, a number or a sentence.
+_BREAK = re.compile(r"(?:^|\S[>\]▷]|[\d.!?。])[ \t]*+\Z", re.MULTILINE)
 _MID_SENTENCE = re.compile(r"(?:[^\W\d][,:]? |[`(])\Z")
+_NEXT_WORD = re.compile(r" [a-z]|[,.)]")
 
 # An unclosed fence runs to the end, so that a search never starts over from each opening.
 FENCED_BLOCK = re.compile(
@@ -39,7 +40,7 @@ FENCED_BLOCK = re.compile(
 )
 
 _QUOTATION = re.compile(
-    rf"""{FENCED_BLOCK.pattern}|^ {{0,3}}>[^\n]*+|`[^`\n]++`|"[^"\n]*+"|(?<!\w)'[^'\n]*+'(?!\w)"""
+    rf"""{FENCED_BLOCK.pattern}|^[-* \t]*+>[^\n]*+|`[^`\n]++`|"[^"\n]*+"|(?<!\w)'[^'\n]*+'(?!\w)"""
     r"|[“„][^“„”\n]*+[”“]|«[^«»\n]*+»|「[^「」\n]*+」",
     FENCED_BLOCK.flags,
 )
@@ -96,9 +97,10 @@ def strip_thinking(reply: str) -> str:
 
 
 def _is_named(tag: re.Match[str], own: str) -> bool:
-    before = tag.string, max(tag.start() - 40, 0), tag.start()
-    in_sentence = _MID_SENTENCE.search(*before) if tag["closing"] else not _BREAK.search(*before)
-    return bool(in_sentence) or own[tag.start()] == "\0"
+    before = tag.string[max(tag.start() - 40, 0) : tag.start()]
+    in_sentence = _MID_SENTENCE.search(before) if tag["closing"] else not _BREAK.search(before)
+    between_words = before[-2:].strip() and before[-1] == " " and _NEXT_WORD.match(tag.string, tag.end())
+    return bool(in_sentence or between_words) or own[tag.start()] == "\0"
 
 
 def code_of(block: re.Match[str]) -> str:

@@ -220,8 +220,7 @@ def _guess_in_prose(text: str, asked: _Asked) -> Answer | None:
 
 def _read_sentence(sentence: str, asked: _Asked) -> Answer | None:
     """The number that an unmarked sentence concludes with, or the sentence if a number is not enough."""
-    quantity = quantity_in_sentence(sentence)
-    if quantity is None:
+    if (quantity := quantity_in_sentence(sentence)) is None:
         return None
     stated = unwrap(sentence)
     if not asking.wants_one_number(asked.question):

@@ -9,9 +9,9 @@ from langgraph_metathinker.models.local.model import LocalChatModel
 from langgraph_metathinker.models.providers.anthropic import Anthropic, Bedrock
 from langgraph_metathinker.models.providers.google import Google
 from langgraph_metathinker.models.providers.openai import OpenAI, OpenRouter
-from langgraph_metathinker.models.providers.provider import SAMPLING_FIELDS, Changes, Provider
+from langgraph_metathinker.models.providers.provider import Changes, Provider
 from langgraph_metathinker.models.providers.self_hosted import Local, Ollama
-from langgraph_metathinker.models.wrappers import rewrapped, unwrapped, with_arguments
+from langgraph_metathinker.models.wrappers import rewrapped, unwrapped
 
 __all__ = [
     "Changes",
