@@ -60,7 +60,7 @@ def fill(log: RequestLog, count: int) -> None:
             database.insert(connection, database.audits, audited)
             scores = [{"id": row["id"], "time": row["time"], "score": 1} for row in rows[::21]]
             database.insert(connection, database.scores, scores)
-        connection.commit()
+            connection.commit()
 
 
 def main() -> None:

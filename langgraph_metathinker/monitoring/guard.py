@@ -173,11 +173,11 @@ class Guard:
         self._last_audit = 0
         self._feedback_read = self._feedback_due = 0.0
 
-    def refresh(self, connection: Connection, *, is_urgent: bool) -> bool:
-        """Weigh what is new in the log. Returns whether there is more to read."""
+    def refresh(self, connection: Connection, *, is_urgent: bool) -> None:
+        """Weigh what is new in the log."""
         histories = read_histories(connection)
         self._adopt(connection, histories)
-        has_more = self._read_audits(connection, histories)
+        self._read_audits(connection, histories)
         if is_urgent or time.time() > self._feedback_due:
             self._read_feedback(connection, histories)
         reverts = [
@@ -189,7 +189,6 @@ class Guard:
             insert(connection, events, reverts)
             connection.commit()
             self._adopt(connection, read_histories(connection))
-        return has_more
 
     def _adopt(self, connection: Connection, histories: Mapping[str, History]) -> None:
         self.reverted = frozenset(config for config, history in histories.items() if history.is_reverted)
@@ -210,22 +209,20 @@ class Guard:
             self._watches[config, start] = Watch(self._terms[config][1])
         return self._watches[config, start]
 
-    def _read_audits(self, connection: Connection, histories: defaultdict[str, History]) -> bool:
+    def _read_audits(self, connection: Connection, histories: defaultdict[str, History]) -> None:
         newest = connection.scalar(select(func.max(audits.c.number))) or 0
         if newest < self._last_audit:  # the log was emptied or replaced
             self._last_audit, self._watches, self._feedback_read = 0, {}, 0
         if newest == self._last_audit:
-            return False
+            return
         names = "number", "time", "config", "loss", "tuned_cost", "baseline_cost"
         query = select(*audits.c[names]).where(audits.c.number > self._last_audit).order_by(audits.c.number)
-        rows = connection.execute(query.limit(_AUDITS_AT_ONCE)).all()
-        for row in rows:
+        for row in connection.execute(query.limit(_AUDITS_AT_ONCE)).all():
             start = histories[row.config].start
             if row.loss is not None and row.time >= start:
                 watch = self._watch(connection, row.config, start)
                 watch.add_audit(row.loss, row.tuned_cost, row.baseline_cost)
             self._last_audit = row.number
-        return len(rows) == _AUDITS_AT_ONCE
 
     def _read_feedback(self, connection: Connection, histories: defaultdict[str, History]) -> None:
         began = time.time()

@@ -33,7 +33,7 @@ AUDIT_THREADS = 16
 POLL_SECONDS = 1.0
 """How soon a process learns of another's revert, and tries a database that was down."""
 EXIT_SECONDS = 10.0
-_GATHER_SECONDS = 0.1
+_GATHER_SECONDS = 0.4
 """Rows wait this long for others, since a transaction costs far more than a row."""
 _BATCH = 1_000
 
@@ -87,7 +87,7 @@ class Writer:
         self._audits: deque[Callable[[], Row | None]] = deque()
         self._auditors = self._asked = self._answered = 0
         self._changed, self._wake = threading.Condition(), threading.Event()
-        self._is_started = self._has_new_audit = False
+        self._is_started, self._next_poll = False, 0.0
         self.in_file = threading.Lock()
         """A fork waits for this, or the child would inherit SQLite's locks and nothing to release them."""
 
@@ -115,8 +115,6 @@ class Writer:
                 return
             self._waiting.append((kind, rows))
             _busy.add(self)
-        if not self.fault:
-            self._wake.set()
 
     def audit(self, job: Callable[[], Row | None]) -> None:
         """Run a job in the background, and write the row that it gives."""
@@ -148,7 +146,6 @@ class Writer:
         with self._changed:
             self._asked = asked = self._asked + 1
             self._wake.set()
-            self._changed.notify_all()
             return self._changed.wait_for(lambda: self._answered >= asked, seconds) and not self.fault
 
     def close(self) -> None:
@@ -182,20 +179,19 @@ class Writer:
             self.write("audits", lambda: [(database.audits, row)])
             self.audits += 1
             self.audit_cost += row["cost"] or 0
-            self._has_new_audit = True  # the guard weighs it at once, so that few requests pass meanwhile
-            self._changed.notify_all()
+        self._wake.set()  # the guard weighs it at once, so that few requests pass meanwhile
 
     def step(self) -> None:
         """Write what is waiting, and bring the guard up to date."""
         with self._changed:
-            self._changed.wait_for(
-                lambda: self._asked > self._answered or self._has_new_audit, _GATHER_SECONDS
-            )
-            self._has_new_audit = False
             self._wake.clear()
             asked, count = self._asked, len(self._waiting)
+        is_urgent = asked > self._answered
+        if not (is_urgent or (count and not self.fault) or time.monotonic() > self._next_poll):
+            return
+        self._next_poll = time.monotonic() + POLL_SECONDS
         try:
-            self._exchange(count, is_urgent=asked > self._answered)
+            self._exchange(count, is_urgent=is_urgent)
         except Exception as error:
             fault = database.cause_of(error, self.url)
             if not self.fault:
@@ -226,8 +222,7 @@ class Writer:
                     self._write_batch(connection, min(_BATCH, count - start))
             finally:  # a database that is full can still say what is reverted
                 connection.rollback()
-                if self.guard.refresh(connection, is_urgent=is_urgent):
-                    self._wake.set()
+                self.guard.refresh(connection, is_urgent=is_urgent)
 
     def _write_batch(self, connection: Connection, count: int) -> None:
         with self._changed:
@@ -275,7 +270,7 @@ def _keep_writing(reference: weakref.ref[Writer], wake: threading.Event) -> None
     while writer := reference():
         writer.step()
         del writer
-        wake.wait(POLL_SECONDS)
+        wake.wait(_GATHER_SECONDS)
 
 
 @atexit.register
