@@ -1,6 +1,7 @@
 """What `tune` concludes, in words. The terminal, `--json` and the page all take it from here."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -192,7 +193,7 @@ class Conclusion:
         runs = [
             run for each in feature.fit.alone[feature.fit.baseline] for run in each.row.responses.values()
         ]
-        if errors := Counter(run.error.strip().splitlines()[-1] for run in runs if run.error):
+        if errors := Counter(_exception_line(run.error) for run in runs if run.error):
             yield (
                 f"{errors.total():,} of {count(len(runs), 'run')} raised an exception, and count as failed. "
                 f"The commonest: {errors.most_common(1)[0][0]:.200}"
@@ -254,6 +255,11 @@ class Conclusion:
             f"About {count(feature.rows_needed, self.noun)} in all would settle it, if they go as these did. "
             f"Tune on more, or let {'feedback' if self.is_agent else 'audits'} gather them."
         )
+
+
+def _exception_line(traceback: str) -> str:
+    """It need not be the last, since LangGraph adds notes below it."""
+    return str([traceback, *re.findall(r"^[\w.<>]+(?:: .*)?$", traceback, re.MULTILINE)][-1])
 
 
 def _loss(feature: Assessment) -> str:

@@ -11,7 +11,7 @@ from langchain_core.messages.utils import count_tokens_approximately
 
 from langgraph_metathinker.models.loading import KEY_VARIABLES, has_key, load_as_named
 from langgraph_metathinker.models.prices import dollars
-from langgraph_metathinker.models.thinking import levels_of
+from langgraph_metathinker.models.thinking import levels_of, thinks
 from langgraph_metathinker.tuning.questions import Question
 
 _PER_PROVIDER = 3
@@ -23,25 +23,29 @@ _MAKERS = {"openai": r"(ft:)?(gpt-\d|chatgpt|o\d)", "anthropic": "claude-", "goo
 _GATEWAY_NAMES = {"gemini": "google_genai", "models": "google_genai", "ollama_chat": "ollama"}
 _OTHER_PROVIDERS = ("ollama", "groq", "deepseek", "xai", "local", "azure_openai", "openrouter", "bedrock")
 _SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|00\d|latest)$")
-# The price list also has models for speech, pictures, code and single trades.
+# The price list also has models for speech, pictures, embedding, code and single trades.
 _SPECIAL = re.compile(
-    r"audio|realtime|live|tts|transcri|image|search|codex|health|law|cyber|robotics|\d{4}|:"
+    r"audio|embed|realtime|live|tts|transcri|image|search|codex|health|law|cyber|robotics|\d{4}|:"
 )
 
 
 def expand_levels(names: Iterable[str]) -> list[str]:
     """Replace each `NAME@*` with that model at each of its thinking levels, lowest first."""
-    expanded = []
-    for name in map(str.strip, names):
-        if (model := name.removesuffix("@*")) == name:
-            expanded.append(name)
-        elif (levels := levels_of(load_as_named(model))) is None:
-            raise ValueError(
-                f"The thinking levels of {model} are not known. Name each one, as in {model}@low."
-            )
-        else:
-            expanded += [model] if levels == ["none"] else [f"{model}@{level}" for level in levels]
-    return expanded
+    return [
+        each
+        for name in map(str.strip, names)
+        for each in (_at_each_level(name[:-2]) if name.endswith("@*") else [name])
+    ]
+
+
+def _at_each_level(name: str) -> list[str]:
+    model = load_as_named(name)
+    levels = levels_of(model)
+    if not levels and thinks(model):  # the earlier reasoning models have no profile
+        levels = ["minimal"] * bool(re.search(r"gpt-5(?!\.)", name)) + ["low", "medium", "high"]
+    if not levels:
+        raise ValueError(f"The thinking levels of {name} are not known. Name each one, as in {name}@low.")
+    return [name] if levels == ["none"] else [f"{name}@{level}" for level in levels]
 
 
 def logged_baseline(questions: Iterable[Question]) -> str | None:

@@ -60,7 +60,9 @@ def times_out(model, row, seen=set()):
     return True
 
 def exits(model, row):
-    raise SystemExit("No such file")
+    error = SystemExit("No such file")
+    error.add_note("During task with name 'tools'")
+    raise error
 
 def ignores_the_model(model, row):
     return True

@@ -22,6 +22,9 @@ def test_a_star_gives_each_thinking_level():
     assert expand_levels(["a:b@low", "openai:gpt-5.4-mini@*", "openai:gpt-4.1@*"]) == [
         *("a:b@low", *levels, "openai:gpt-4.1")
     ]
+    assert [
+        name.partition("@")[2] for name in expand_levels(["openai:gpt-5-mini@*", "openai:o3-mini@*"])
+    ] == [*("minimal", "low", "medium", "high", "low", "medium", "high")]
     with pytest.raises(ValueError, match="levels of openai:mine are not known"):
         expand_levels(["openai:mine@*"])
 
@@ -64,6 +67,13 @@ def test_the_list_is_short_current_cheaper_and_from_providers_with_a_key():
     assert all(name.startswith("openai:") for name in names)
     assert all(load_as_named(name).profile.get("status") != "deprecated" for name in names)
     assert shortlist(names[0], [ROW]) == []
+
+
+def test_only_chat_models_are_proposed(monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", "unused")
+    names = shortlist("openai:gpt-6.2-sol", [ROW])
+    assert any("gemini" in name for name in names)
+    assert all(load_as_named(name).profile["tool_calling"] for name in names)
 
 
 @pytest.mark.parametrize(
