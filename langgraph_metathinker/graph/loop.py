@@ -203,12 +203,8 @@ def _begun(context: Context, turn: Turn) -> Turn:
     """The turn with its feature, its side of the rollout, and how its request is to be sent."""
     turn = {**turn, "feature": context.feature, "group": context.group(), "domain": None, "start": None}
     request, options, settings = context.request, turn["options"], context.settings
-    last = next((each for each in reversed(request.messages) if each.type != "system"), None)
-    is_question = request.loop_start and (
-        context.keeps_request or not isinstance(last, AIMessage) or last.name
-    )
-    is_question = is_question and not is_blank(request.messages[request.loop_start - 1])
-    turn["is_plain"], turn["kind"] = not (is_question and context.wants_style(turn)), options.get("kind")
+    turn["is_plain"] = not (_ends_in_a_question(context) and context.wants_style(turn))
+    turn["kind"] = options.get("kind")
 
     is_ours = context.style_bare and request.is_bare and not turn["is_plain"]
     may_recognise = (is_ours or settings.has_own_domains) and not context.keeps_request
@@ -220,6 +216,15 @@ def _begun(context: Context, turn: Turn) -> Turn:
                 kind = turn["kind"] or "puzzle"
                 return {**turn, "domain": index, "start": start, "kind": kind, "is_plain": False}
     return turn
+
+
+def _ends_in_a_question(context: Context) -> bool:
+    """A style needs a question. A last message of the assistant's, with no agent's name, is a prefill."""
+    messages, asked = context.request.messages, context.request.loop_start
+    if not asked or is_blank(messages[asked - 1]):
+        return False
+    last = next(each for each in reversed(messages) if each.type != "system")
+    return context.keeps_request or not isinstance(last, AIMessage) or bool(last.name)
 
 
 def _planned(context: Context, turn: Turn, view: TurnView, plan: Plan) -> Turn:

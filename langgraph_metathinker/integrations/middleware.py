@@ -229,7 +229,8 @@ class _Sender:
         for response in reversed(self.responses):
             own = _reply_in(response)
             if own.id == reply.id and own.tool_calls == reply.tool_calls and reply.text in own.text:
-                return replace(response, result=[reply if each is own else each for each in response.result])
+                result = [reply if each is own else each for each in response.result]
+                return ModelResponse(result, response.structured_response)
         return ModelResponse([reply])
 
     def _noted(self, response: ModelResponse[Any]) -> AIMessage:

@@ -193,7 +193,7 @@ def _rest_of(message: AIMessage, sent: list[str]) -> AIMessageChunk:
     if sent:
         text, start = str(message.text), "".join(sent)
         rest = text.removeprefix(start) if text.startswith(start) else ""
-        return AIMessageChunk(rest, **closing)
+        return AIMessageChunk(content=rest, **closing)
     calls = [
         tool_call_chunk(
             name=call["name"],
@@ -204,7 +204,10 @@ def _rest_of(message: AIMessage, sent: list[str]) -> AIMessageChunk:
         for index, call in enumerate([*message.tool_calls, *message.invalid_tool_calls])
     ]
     return AIMessageChunk(
-        message.content, additional_kwargs=message.additional_kwargs, tool_call_chunks=calls, **closing
+        content=message.content,
+        additional_kwargs=message.additional_kwargs,
+        tool_call_chunks=calls,
+        **closing,
     )
 
 
