@@ -63,12 +63,3 @@ def test_the_page_on_integrations(monkeypatch):
     names = run_page("docs/integrations.md", monkeypatch, hand_over_once)
     assert names["tool_message"].artifact["status"] == "verified"
     assert names["resumed"]["reasoning"]["style"] == "cot"
-
-
-def test_the_page_on_serving(on_mock, monkeypatch):
-    from graphs.fastapi_app import create_app
-
-    with serving(create_app()) as url:
-        names = run_page("docs/serving.md", monkeypatch, replace={"http://127.0.0.1:8000": url})
-    assert names["completion"].reasoning["answer"] == "5"
-    assert names["result"]["reasoning"]["status"] == "verified"

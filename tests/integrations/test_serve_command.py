@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from langgraph_metathinker import create_metathinker
 from langgraph_metathinker.cli import app
 from langgraph_metathinker.integrations.server.app import create_app
-from tests.docs_runner import ROOT
+from tests.docs_runner import ROOT, run_page
 from tests.fakes import scripted
 from tests.integrations.support import EGGS, SKETCH, server_process, serving
 from tests.mock_provider import MockProvider, Say
@@ -134,3 +134,11 @@ def test_a_port_in_use_is_one_line():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = CliRunner().invoke(app, ["serve", "--port", str(taken.getsockname()[1])])
     assert result.exit_code == 2 and result.stderr.startswith("Error: Cannot listen on 127.0.0.1")
+
+
+def test_the_page_on_serving(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    names = run_page("docs/serving.md", monkeypatch, replace={"8000": port})
+    assert '{"status":"ok","log":"ok","dropped":0,"reverted":[]}' in names["shell"]
+    assert names["result"]["reasoning"]["status"] == "verified"
