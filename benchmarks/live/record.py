@@ -1,4 +1,4 @@
-"""Record the help desk example from real models. It needs the `local` extra, and about an hour of one core.
+"""Record the help desk example from real models. It needs the `local` extra, and about 45 minutes of one core.
 
     python -m benchmarks.live.record           # every ticket on every model, and then the app's log
     python -m benchmarks.live.record --serve   # stand in for replay.py, and record whatever else is asked
@@ -48,7 +48,7 @@ def live_reply(body):
     request = Request(
         messages=as_text_messages(convert_to_messages(body["messages"]), tools),
         max_tokens=body["max_completion_tokens"],
-        temperature=body["temperature"],
+        temperature=0,
         stop=None,
         thinking=False,
         json_schema=reply_schema(tools, None) if tools else schema,
