@@ -1,7 +1,7 @@
 """`metathinker tune --agent` on scripted servers. These prove the bookkeeping, not any model's accuracy."""
 
 import json
-import runpy
+import re
 import sys
 import textwrap
 from pathlib import Path
@@ -10,12 +10,11 @@ import pytest
 from pytest import approx
 
 from langgraph_metathinker import ChatMetaThinker
-from langgraph_metathinker.config import read_config
 from langgraph_metathinker.tuning.collected import read_collected
+from tests.docs_runner import ROOT, run_page
 from tests.mock_provider import Fail, MockProvider, Say
 from tests.tuning.support import BIG, LADDER, SMALL, billed, command, model_of, use, write_rows
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "sql_agent"
 AGENT = """
 import asyncio
 
@@ -81,8 +80,7 @@ def agent(scratch, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("my_agent.py").write_text(textwrap.dedent(AGENT))
     yield
-    for name in ("my_agent", "shop_agent"):
-        sys.modules.pop(name, None)
+    sys.modules.pop("my_agent", None)
 
 
 def tune(function, count, *arguments, script="done"):
@@ -226,23 +224,6 @@ def test_a_mistake_is_named(function, arguments, cause):
     assert cause in result.stderr
 
 
-def test_the_example_runs_its_tool_and_finds_the_cheapest_model_that_does_the_job():
-    next_message = runpy.run_path(str(EXAMPLE / "scripted_models.py"))["next_message"]
-
-    def script(request):
-        message = next_message(request.body["model"], request.body["messages"])
-        calls = [each["function"] for each in message.get("tool_calls", ())]
-        return (
-            Say("", tool_call=("query", json.loads(calls[0]["arguments"]))) if calls else message["content"]
-        )
-
-    with MockProvider(script) as provider:
-        models = (EXAMPLE / "models.toml").read_text().replace("http://127.0.0.1:8766/v1", provider.url)
-        Path("models.toml").write_text(models)
-        agent, limits = f"{EXAMPLE / 'shop_agent.py'}:run", ["--limit", 12, "--max-loss", 25]
-        result = command(
-            "tune", EXAMPLE / "tasks.jsonl", "--agent", agent, "--config", "models.toml", *limits
-        )
-    assert result.exit_code == 0, result.output
-    (feature,) = read_config("tuned/metathinker.toml").features.values()
-    assert (feature.candidates, feature.accuracy) == (("openai:small",), 1)
+def test_the_example_prints_what_its_page_shows(monkeypatch):
+    printed = run_page("docs/agents.md", monkeypatch)["shell"]
+    assert re.search("```text\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1] in printed

@@ -13,6 +13,7 @@ from matplotlib.text import Text
 from langgraph_metathinker.tuning.conclusion import Conclusion
 from langgraph_metathinker.tuning.report.plots import MOST_POINTS, Point, cost_plot
 from langgraph_metathinker.tuning.report.tuning_page import write_tuning_page
+from tests.docs_runner import run_page
 from tests.tuning.simulated import BIG, always, assessed, misses, rows_of
 from tests.tuning.support import STORED, command, write_rows
 
@@ -76,6 +77,10 @@ def test_the_page_stands_alone_and_shows_figures_attempts_and_trees():
     assert page.index("then 30 - 6 = 24 (found by code)\n<i>win") < page.index("9 + 9")
     assert len(plots(page)) == 1
     assert Path("images/plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_docs_run_as_printed(monkeypatch):
+    assert "Wrote report.html" in run_page("docs/report.md", monkeypatch)["shell"]
 
 
 def test_text_stays_text():
