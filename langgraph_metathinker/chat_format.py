@@ -5,7 +5,7 @@ tool loop, so messages are converted here. Content blocks are kept as they are.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -31,6 +31,7 @@ CALL_EXTRAS = "tool_call_extra_content"
 
 _ASSISTANT_EXTRAS = ("reasoning_content", "extra_content", "refusal", "function_call", "audio")
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
+_MEDIA = ("image", "audio", "video", "file")
 _NOT_SETTINGS = ("model", "messages", "tools", "stream", "stream_options")
 _RESPONSES_ONLY = ("input", "instructions", "max_output_tokens", "reasoning", "text", "include", "truncation")
 _GEMINI_SIGNATURES = "__gemini_function_call_thought_signatures__"  # langchain-google-genai's own key
@@ -123,6 +124,26 @@ def message_from_json(given: Any) -> BaseMessage:
             raise ValueError(
                 f"The role must be system, developer, user, assistant or tool, not {role!r:.40}."
             )
+
+
+def transcript(messages: Sequence[BaseMessage], limit: int) -> str:
+    """A conversation as plain text, each message after its role. Over `limit`, the middle is left out."""
+    turns = []
+    for message in messages:
+        media = [f"[{block['type']}]" for block in message.content_blocks if block["type"] in _MEDIA]
+        calls = calls_of(message) if isinstance(message, AIMessage) else []
+        called = [f"{name}({json.dumps(given, ensure_ascii=False, default=str)})" for name, given in calls]
+        parts = [f"{_role(message)}:" if len(messages) > 1 else "", message.text, *media, *called]
+        turns.append(" ".join(filter(None, parts)))
+    text = "\n".join(turns)
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[{len(text) - limit:,} characters left out]\n{text[-(limit // 2) :]}"
+
+
+def calls_of(message: AIMessage) -> list[tuple[str, Any]]:
+    """Each tool call's name and arguments. Those that are not valid JSON stay text."""
+    return [(call["name"] or "", call["args"]) for call in [*message.tool_calls, *message.invalid_tool_calls]]
 
 
 def tool_to_json(tool: Any) -> Json:

@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 from langgraph_metathinker.answers import find_marked, read_fields, same_answer, strip_thinking
 from langgraph_metathinker.budget import NO_USAGE, Budget, Usage
 from langgraph_metathinker.candidates import Candidate
+from langgraph_metathinker.chat_format import calls_of, transcript
 from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.models.binding import bind_request
 from langgraph_metathinker.models.caller import Call, Caller
@@ -152,7 +153,7 @@ def _paths(differences: Sequence[_Difference]) -> list[str]:
 
 def _differences(request: Request, reply: Reply, reference: Reply) -> Iterator[_Difference]:
     found, expected = reply.shown, reference.shown
-    if (calls := _calls(reply.message), wanted := _calls(reference.message)) != ([], []):
+    if (calls := calls_of(reply.message), wanted := calls_of(reference.message)) != ([], []):
         yield from _call_differences(calls, wanted)
     elif found == expected:
         return
@@ -174,11 +175,6 @@ def _differences(request: Request, reply: Reply, reference: Reply) -> Iterator[_
             yield _Difference("", answer, right)
     else:
         yield _Difference("", found, expected, is_prose=True)
-
-
-def _calls(message: AIMessage) -> list[tuple[str, Any]]:
-    """Each call's name and arguments. Those that are not valid JSON stay text."""
-    return [(call["name"] or "", call["args"]) for call in [*message.tool_calls, *message.invalid_tool_calls]]
 
 
 def _call_differences(calls: list[tuple[str, Any]], wanted: list[tuple[str, Any]]) -> Iterator[_Difference]:
@@ -272,26 +268,6 @@ def _judge_prompts(request: Request, prose: Sequence[_Difference]) -> list[list[
         ]
         for order in (texts, texts[::-1])
     ]
-
-
-def transcript(messages: Sequence[BaseMessage], limit: int) -> str:
-    """A conversation as plain text, each message after its role. Over `limit`, the middle is left out."""
-    turns = []
-    for message in messages:
-        role = {"human": "user", "ai": "assistant"}.get(message.type, message.type)
-        media = [f"[{kind}]" for kind in ("image", "audio", "video", "file") if _has_block(message, kind)]
-        calls = _calls(message) if isinstance(message, AIMessage) else []
-        called = [f"{name}({json.dumps(given, ensure_ascii=False, default=str)})" for name, given in calls]
-        parts = [f"{role}:" if len(messages) > 1 else "", message.text, *media, *called]
-        turns.append(" ".join(filter(None, parts)))
-    text = "\n".join(turns)
-    if len(text) <= limit:
-        return text
-    return f"{text[: limit // 2]}\n[{len(text) - limit:,} characters left out]\n{text[-(limit // 2) :]}"
-
-
-def _has_block(message: BaseMessage, kind: str) -> bool:
-    return any(block["type"] == kind for block in message.content_blocks)
 
 
 def _ask_judge(caller: Caller, prompts: list[list[BaseMessage]]) -> Routine[list[tuple[bool, str]] | str]:

@@ -6,7 +6,8 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
 from langgraph_metathinker.budget import Budget
-from langgraph_metathinker.grading import grade_reply, needs_judge, transcript
+from langgraph_metathinker.chat_format import transcript
+from langgraph_metathinker.grading import grade_reply, needs_judge
 from langgraph_metathinker.jobs import adrive, drive
 from langgraph_metathinker.models.ladder import load_ladder
 from langgraph_metathinker.request import Request

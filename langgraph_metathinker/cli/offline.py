@@ -13,7 +13,6 @@ from langgraph_metathinker.cli.common import (
     out,
     print_json,
 )
-from langgraph_metathinker.domains import game24
 from langgraph_metathinker.styles import BUILT_IN, DEFAULT_STYLES, load_styles
 
 commands = typer.Typer()
@@ -28,6 +27,8 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check a Game of 24 expression in exact arithmetic."""
+    from langgraph_metathinker.domains import game24
+
     verdict = game24.verify(expression, numbers, target)
     if as_json:
         print_json({"ok": verdict.ok, "reason": verdict.reason})

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from langgraph_metathinker.cli.common import err
+from langgraph_metathinker.tuning import figures
 
 if TYPE_CHECKING:
     from langgraph_metathinker.tuning.datasets import FeatureSample
@@ -84,35 +85,24 @@ def _show(previews: list[str], notes: list[str]) -> None:
 
 def preview(name: str, questions: list["Question"], total: int = 0) -> str:
     """A data set's size, and its first row as the model will see it. `total` is the size before sampling."""
-    from langgraph_metathinker.chat_format import schema_of, tool_names
+    from langgraph_metathinker.chat_format import schema_of, tool_names, transcript
 
     first, count = questions[0], len(questions)
     unanswered = sum(question.gold is None for question in questions)
-    size = f"{max(total, count):,} {'request' if first.logged else 'question'}{'s' * (max(total, count) > 1)}"
+    size = figures.count(max(total, count), "request" if first.logged else "question")
     if total > count:
         size += f", of which {count:,} are sampled"
     if unanswered and not (first.logged and unanswered == count):
         size += ", with no answers" if unanswered == count else f", {unanswered:,} with no answer"
     lines = [f"{name}: {size}. The first, as the model will see it:"]
-    lines += [f"  | {line}" for line in _shortened(first.transcript(), _PREVIEW_CHARACTERS).splitlines()]
-    if first.tools:
-        lines.append(f"  Tools: {_shortened(', '.join(tool_names(first.request)), 200)}")
-    if schema := schema_of(first.request):
-        lines.append(f"  Schema: {schema.get('title', 'any JSON object')}")
-    if first.logged and first.logged.reply:
-        reply = first.logged.reply
-        said = " ".join([*reply.text.split(), *(f"[{call['name']}]" for call in reply.tool_calls)])
-        lines.append(
-            f"  Logged reply{f' of {first.logged.model}' * bool(first.logged.model)}: {_shortened(said, 200)}"
-        )
-    if first.gold is not None:
-        golds = " or ".join([first.gold_text, *first.aliases])
-        lines.append(f"  Gold answer: {_shortened(' '.join(golds.split()), 200)}")
+    lines += [f"  | {line}" for line in first.transcript(_PREVIEW_CHARACTERS).splitlines()]
+    logged, schema = first.logged, schema_of(first.request)
+    details = {
+        "Tools": ", ".join(tool_names(first.request)),
+        "Schema": schema and schema.get("title", "any JSON object"),
+        "Gold answer": first.gold and " or ".join([first.gold_text, *first.aliases]),
+    }
+    if logged and logged.reply:
+        details["Logged reply" + f" of {logged.model}" * bool(logged.model)] = transcript([logged.reply], 200)
+    lines += [f"  {label}: {' '.join(str(text).split()):.250}" for label, text in details.items() if text]
     return "\n".join(lines)
-
-
-def _shortened(text: str, limit: int) -> str:
-    """Keep both ends, as a conversation has its instructions first and its question last."""
-    if len(text) <= limit:
-        return text
-    return f"{text[: limit // 2]} [... {len(text) - limit:,} more characters ...] {text[-limit // 2 :]}"

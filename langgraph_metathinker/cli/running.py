@@ -1,6 +1,7 @@
 """What `eval`, `collect` and `tune` share: their flags, progress, and how an unfinished run ends."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 INTERRUPTED = 130
 CONCURRENCY = 4
 RUN, GRADING = "This run", "Grading"
-_PROGRESS_LINES = 10
+_SECONDS_BETWEEN_LINES = 20
 
 
 def _positive(value: float | None) -> float | None:
@@ -53,7 +54,7 @@ class Run(Reading, Setup):
         int | None,
         typer.Option(min=1, help="Most rows of each data set, or of each feature.", rich_help_panel=RUN),
     ] = None
-    seed: Annotated[int | None, typer.Option(help="Take a random sample.", rich_help_panel=RUN)] = None
+    seed: Annotated[int | None, typer.Option(help="Picks a random sample.", rich_help_panel=RUN)] = None
     concurrency: Annotated[
         int | None,
         typer.Option(
@@ -103,28 +104,27 @@ class Run(Reading, Setup):
     def limits(
         self, path: Path, conditions: "Conditions", before_spending: Callable[[], None] = lambda: None
     ) -> Iterator[RunLimits]:
-        """Lock the file, and show progress: a bar in a terminal, and elsewhere a line for each tenth."""
+        """Lock the file, and show progress: a bar in a terminal, and elsewhere a line now and then."""
         # A local model answers one call at a time, and waiting for it would count against --max-seconds.
         is_local = any(str(each.model).startswith("local:") for each in conditions.by_name.values())
         columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
         bar = Progress(*columns, console=err, transient=True, disable=not err.is_terminal)
-        task, shown = bar.add_task("", total=None), None
+        task, shown_at = bar.add_task("", total=None), inf
 
         def start() -> None:
-            nonlocal shown
+            nonlocal shown_at
             before_spending()
             err.print(f"Replies go to {path}", soft_wrap=True)
-            shown = 0
+            shown_at = time.monotonic()
             bar.start()
 
         def show(status: RunStatus) -> None:
-            nonlocal shown
+            nonlocal shown_at
             spent = f"{figures.spending(status.spent)} spent"
             bar.update(task, completed=status.done, total=status.total, description=spent)
-            step = max(status.total // _PROGRESS_LINES, _PROGRESS_LINES)
-            if shown is not None and not err.is_terminal and status.done >= shown + step:
-                err.print(f"{status.done:,} of {status.total:,} done, {spent}")
-                shown = status.done
+            if not err.is_terminal and time.monotonic() > shown_at + _SECONDS_BETWEEN_LINES:
+                err.print(f"{status.done:,} replies graded, {spent}")
+                shown_at = time.monotonic()
 
         try:
             # What a checker or an agent prints must not get into the JSON on standard output.
@@ -135,7 +135,7 @@ class Run(Reading, Setup):
             warn("Interrupted. Run the same command to resume.")
             raise typer.Exit(INTERRUPTED) from None
         finally:
-            if bar.live.is_started:
+            if bar.live.is_started:  # or it would print an empty line
                 bar.stop()
 
 

@@ -1,12 +1,18 @@
 """Draw a run in the terminal."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
 from langgraph_metathinker.budget import Usage
 from langgraph_metathinker.cli.common import out
-from langgraph_metathinker.results import Attempt, Progress, Reasoning, TreeNode
+
+if TYPE_CHECKING:
+    from langgraph_metathinker.results import Attempt, Progress, Reasoning, TreeNode
 
 _COLOURS = {
     "verified": "green",

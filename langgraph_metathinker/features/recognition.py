@@ -145,6 +145,8 @@ def opening_key(outline: Outline, form: Form) -> str:
 
 def label(request: Request) -> str:
     """A short name, with no text of the request, for traffic that the config does not know."""
+    if request.is_bare:
+        return QUESTIONS
     outline = Outline.of(request)
     return name_feature(outline.tools, plain_words(outline.system[:300], 6), digits=6)
 

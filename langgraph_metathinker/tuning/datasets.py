@@ -1,6 +1,7 @@
 """Load data sets from files, from a request log or by name, and sample each feature of them."""
 
 import os
+import pickle
 from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ from functools import cache
 from hashlib import sha256
 from itertools import combinations_with_replacement
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 import httpx
@@ -84,19 +85,21 @@ def load_features(
 ) -> dict[str, FeatureSample]:
     """A sample of at most `limit` rows of each feature in the sources, the busiest feature first.
 
-    The sources are read twice, to learn the features and then to sample them, so that any log fits in memory.
+    Rows wait in a temporary file while the features are learnt, so that a log of any size fits in memory.
     Conversations are ranked by a hash, so one leaves the sample only when a new one takes its place.
     """
-    grouper, named = Grouper(), _by_name(sources)
-    for source in named.values():
-        for row in _stream(source, layout, tell):
-            grouper.add(_skimmed(row), is_question=not (row.messages or row.logged or row.feature))
-    grouper.learn()
-
+    grouper, total = Grouper(), 0
     counts: Counter[str] = Counter()
     kept: dict[str, list[tuple[str, int, Question]]] = defaultdict(list)
-    for dataset, source in named.items():
-        for row in _stream(source, layout, lambda note: None):
+    with TemporaryFile() as waiting:
+        for dataset, source in _by_name(sources).items():
+            for row in _stream(source, layout, tell):
+                pickle.dump((dataset, row), waiting)
+                grouper.add(_skimmed(row), is_question=not (row.messages or row.logged or row.feature))
+                total += 1
+        grouper.learn()
+        waiting.seek(0)
+        for dataset, row in (pickle.load(waiting) for _ in range(total)):
             name, key = grouper.place(_skimmed(row), is_question=not (row.messages or row.logged))
             counts[name] += 1
             ranked = sha256(f"{seed} {key}".encode(errors="replace")).hexdigest(), counts[name]

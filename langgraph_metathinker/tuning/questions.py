@@ -1,6 +1,7 @@
 """A data set's row: what the model is asked, the gold answer if there is one, and the row's stored form."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -12,9 +13,14 @@ from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import UsageMetadata
 
 from langgraph_metathinker.answers import Answer, is_right
-from langgraph_metathinker.chat_format import message_from_json, message_to_json, request_from_json
+from langgraph_metathinker.chat_format import (
+    message_from_json,
+    message_to_json,
+    request_from_json,
+    transcript,
+)
 from langgraph_metathinker.domains.game24 import Game24
-from langgraph_metathinker.problem import MAX_QUESTION_CHARACTERS, lettered, read_problem, split_choices
+from langgraph_metathinker.problem import MAX_QUESTION_CHARACTERS, read_problem, split_choices
 from langgraph_metathinker.request import Request
 from langgraph_metathinker.tuning.files import Row, as_text, at_line
 from langgraph_metathinker.tuning.reading.chats import read_messages, text_of
@@ -130,15 +136,9 @@ class Question:
         wording = dict(zip(ascii_uppercase, self.choices, strict=False)).get(self.gold or "")
         return f"{self.gold}) {wording}" if wording else str(self.gold)
 
-    def transcript(self) -> str:
-        """The request as plain text. In a conversation, each message follows its role."""
-        if not self.messages:
-            return "\n".join([self.text, *lettered(self.choices)])
-        turns = []
-        for stored, sent in zip(self.messages, self.request.messages, strict=True):
-            others = [f"[{block['type']}]" for block in sent.content_blocks if block["type"] != "text"]
-            turns.append(" ".join(filter(None, [f"{stored['role']}:", sent.text, *others])))
-        return "\n".join(turns)
+    def transcript(self, limit: int = sys.maxsize) -> str:
+        """The request as plain text. Over `limit`, its middle is left out."""
+        return transcript(self.request.messages, limit)
 
     def is_right(self, answer: Answer | str | None) -> bool:
         """Whether a short answer is right. Without a gold answer, none is."""

@@ -24,7 +24,8 @@ from langgraph_metathinker.tuning.verdicts import CONFIDENCE, Assessment
 
 _MOST_MISSING = 0.05
 """A feature with more of its rows awaiting a retry cannot be deployed."""
-_CONFIDENT_RUNGS = 2
+_ROWS_TO_COUNT = 30
+"""Where the log has no token counts, the baseline is asked again this often, to tell what it costs."""
 
 
 @dataclass
@@ -91,17 +92,17 @@ class Tuner:
     def studies(self, features: Mapping[str, FeatureSample]) -> list[Study]:
         items = items_of({name: sample.questions for name, sample in features.items()})
         # No request is recognised as `other`, so nothing is spent on it unless it is all that there is.
-        baseline = [self.conditions.baseline_name]
-        return [
-            self._study(name, sample, items[name], baseline if is_idle else self.conditions.names)
-            for name, sample in features.items()
-            for is_idle in [_is_unrecognised(name, sample) and len(features) > 1]
-        ]
+        names = dict.fromkeys(features, self.conditions.names)
+        if len(features) > 1 and OTHER in features and not features[OTHER].signature:
+            names[OTHER] = [self.conditions.baseline_name]
+        return [self._study(name, sample, items[name], names[name]) for name, sample in features.items()]
 
     def measure(self, runner: Runner, studies: Sequence[Study]) -> None:
         """All features go through their rounds together, so that a run which stops early has some of each."""
         for study in studies:
-            study.deferred = [item for item in study.items if item.is_repeated and runner.is_counted(item)]
+            logged = [item for item in study.items if item.is_repeated and runner.is_logged(item)]
+            needed = [item for item in logged if not runner.is_counted(item)][:_ROWS_TO_COUNT]
+            study.deferred = [item for item in logged if item not in needed]
             for item in study.deferred:
                 item.is_repeated = False
         done: list[dict[str, int]] = [{} for _ in studies]
@@ -185,7 +186,7 @@ class Tuner:
             f"The {study.sample.count:,} requests in `{OTHER}` share no template, so their like will go to "
             "the baseline. To tune them, give them a `feature` in the log and in the app."
             for study in studies
-            if _is_unrecognised(study.name, study.sample)
+            if study.name == OTHER and not study.sample.signature
         ]
         logged = Counter(each.model for item in items if (each := item.question.logged) and each.model)
         model = self.conditions.by_name[baseline].model
@@ -241,11 +242,11 @@ class Tuner:
             if study.arms[arm].style == NONE and arm != fixed.baseline and costs.get(arm, chosen) < chosen
             if not is_too_small_for_confidence(self.conditions.rung(arm))
         ]
-        best = sorted(cheaper, key=scores.__getitem__, reverse=True)[: _CONFIDENT_RUNGS - 1]
-        arms = [
-            _arm(arm, NONE, confidence=True) for arm in {*sorted(cheaper, key=costs.__getitem__)[:1], *best}
-        ]
-        study.arms |= {each.name: each for each in sorted(arms, key=lambda each: each.name)}
+        if not cheaper:
+            return {}
+        picked = {min(cheaper, key=costs.__getitem__), max(cheaper, key=scores.__getitem__)}
+        arms = [_arm(arm, NONE, confidence=True) for arm in sorted(picked)]
+        study.arms |= {each.name: each for each in arms}
         return {each.name: study.asked for each in arms}
 
     def _rows(self, runner: Runner, study: Study) -> list[Collected]:
@@ -279,10 +280,6 @@ def _arm(candidate: str, style: str, *, confidence: bool = False) -> PolicySpec:
     name = f"{candidate}/{style}" if style != NONE else candidate + "+confidence" * confidence
     named = None if style == AUTO else style
     return PolicySpec(name, effort="low", style=named, candidate=candidate, confidence=confidence)
-
-
-def _is_unrecognised(name: str, sample: FeatureSample) -> bool:
-    return name == OTHER and not sample.signature
 
 
 def _in_order(jobs: Sequence[tuple[int, Job]]) -> list[Job]:

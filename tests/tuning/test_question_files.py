@@ -221,7 +221,7 @@ def test_images_and_tool_results_stay_in_a_conversation():
     ]
     (question,) = read({"messages": chat})
     assert list(question.messages) == chat
-    assert question.transcript() == "user: How many? [image]\nassistant: [tool_call]\ntool: 3"
+    assert question.transcript() == "user: How many? [image]\nassistant: count({})\ntool: 3"
 
 
 @pytest.mark.parametrize("call", [{"name": "f"}, {"function": {}}, {"function": {"arguments": "{bad"}}])

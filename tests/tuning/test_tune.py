@@ -1,6 +1,9 @@
 """`metathinker tune` on a scripted server. These prove the bookkeeping, not any model's accuracy."""
 
 import json
+import random
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -9,6 +12,7 @@ from pytest import approx
 
 from langgraph_metathinker import ChatMetaThinker, Router, create_metathinker
 from langgraph_metathinker.config import read_config
+from tests.features.apps import passage
 from tests.mock_provider import Fail, MockProvider, Say
 from tests.tuning import mock_app
 from tests.tuning.support import (
@@ -62,7 +66,7 @@ def unsure_of_every_fourth(request):
 
 
 def test_questions_with_no_answers_give_a_router_that_released_programs_load(monkeypatch):
-    arguments = unanswered(60), *LADDER, "--max-loss", 5
+    arguments = unanswered(60), *LADDER, "--max-loss", 7
     result, requests = tune(*arguments, "--json", script=unsure_of_every_fourth)
     figures = figures_of(result)
     assert (figures["router"]["accuracy"], figures["best"]["accuracy"]) == (1, 1)
@@ -70,7 +74,7 @@ def test_questions_with_no_answers_give_a_router_that_released_programs_load(mon
     assert (figures["agreement_with"], figures["self_agreement"], figures["enough_rows"]) == (BIG, 1, False)
     assert figures["spent"]["cost"] == approx(billed(requests))
     assert figures["difference"]["noise"] and figures["mix"]["accuracy"] < 0.9
-    assert result.stderr.index("Estimate") < result.stderr.index(" done")
+    assert result.stderr.index("Estimate") < result.stderr.index("Replies go to")
 
     result, requests = tune(*arguments)
     assert requests == []
@@ -141,6 +145,54 @@ def test_a_changed_price_is_recomputed_with_no_call():
         costs.append(feature_of(result)["cost"] / feature_of(result)["baseline_cost"])
     assert costs == approx([1 / 9, 3 / 9])
     assert read_config(CONFIG).candidates[0].price.input == 3
+
+
+def test_a_changed_checker_and_a_torn_line_cost_only_the_lost_reply():
+    Path("label_checks.py").write_text(
+        "from langgraph_metathinker import Verdict\n"
+        "passes = lambda problem, answer: Verdict(True, '')\n"
+        "no_bugs = lambda problem, answer: Verdict(answer != 'bug', '')\n"
+    )
+    arguments = labels(6), *LADDER, "--json", "--checker"
+    assert feature_of(tune(*arguments, "label_checks:passes")[0])["baseline_accuracy"] == 1
+    replies = Path("tuned/replies.jsonl")
+    replies.write_bytes(replies.read_bytes()[:-50])
+    result, requests = tune(*arguments, "label_checks:no_bugs")
+    assert feature_of(result)["baseline_accuracy"] == approx(2 / 3)
+    assert list(map(model_of, requests)) == [SMALL]
+
+
+def test_nothing_is_spent_on_requests_that_no_config_could_recognise():
+    rng, rows = random.Random(0), labels(8)
+    for row in labels(30):
+        row["request"]["messages"][0]["content"] = passage(rng)
+        rows.append(row)
+    result, requests = tune(rows, *LADDER, "--max-loss", 50, "--json")
+    verdicts = {each["name"] == "other": each["verdict"] for each in figures_of(result)["features"]}
+    assert (verdicts, len(requests)) == ({True: "keep", False: "deploy"}, 8)
+    assert "30 requests in `other`" in figures_of(result)["warnings"][0]
+
+
+def test_a_stored_config_still_recognises_its_features(monkeypatch):
+    with MockProvider(mock_app.script) as provider:
+        use(provider, monkeypatch)
+        model = ChatMetaThinker(config_file=STORED / "metathinker-v1.toml")
+        records = [
+            model.invoke(body.pop("messages"), **body).response_metadata["reasoning"]
+            for body in (mock_app.body(name, 1000) for name in ("labels", "extraction", "support"))
+        ]
+    assert [(each["feature"], each["candidate"]) for each in records] == [
+        ("labels", SMALL),
+        ("extraction", BIG),
+        ("support", BIG),
+    ]
+
+
+def test_the_help_loads_no_model_library_and_has_the_usual_flags_first():
+    command = [sys.executable, "-X", "importtime", "-m", "langgraph_metathinker", "tune", "--help"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not any(f" {name}\n" in shown.stderr for name in ("langchain_core", "numpy", "sqlalchemy"))
+    assert shown.stdout.index("--max-loss") < shown.stdout.index("--max-tokens")
 
 
 def test_candidates_are_priced_with_the_cache_that_the_log_shows():

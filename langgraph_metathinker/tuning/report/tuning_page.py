@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langgraph_metathinker.chat_format import message_from_json
-from langgraph_metathinker.grading import transcript
+from langgraph_metathinker.chat_format import message_from_json, transcript
 from langgraph_metathinker.tuning.collected import Collected, Response
 from langgraph_metathinker.tuning.conclusion import Conclusion
 from langgraph_metathinker.tuning.loss import pair
