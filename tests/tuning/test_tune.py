@@ -66,7 +66,7 @@ def unsure_of_every_fourth(request):
 
 
 def test_questions_with_no_answers_give_a_router_that_released_programs_load(monkeypatch):
-    arguments = unanswered(60), *LADDER, "--max-loss", 7
+    arguments = unanswered(60), *LADDER, "--max-loss", 6
     result, requests = tune(*arguments, "--json", script=unsure_of_every_fourth)
     figures = figures_of(result)
     assert (figures["router"]["accuracy"], figures["best"]["accuracy"]) == (1, 1)
@@ -252,10 +252,10 @@ def test_a_judge_with_no_verdict_leaves_rows_to_retry_and_nothing_is_deployed():
 
 
 def test_the_total_cost_stops_the_run_and_nothing_is_deployed():
-    result, requests = tune(labels(40), *LADDER, "--max-loss", 50, "--max-total-cost", 0.002, "--json")
+    result, requests = tune(labels(40), *LADDER, "--max-loss", 50, "--max-total-cost", 0.0003, "--json")
     assert 0 < feature_of(result)["n"] < 40
     assert feature_of(result)["verdict"] == "trial"
-    assert billed(requests) <= 0.002
+    assert billed(requests) <= 0.0003
     assert "Raise --max-total-cost" in result.stderr
 
 
