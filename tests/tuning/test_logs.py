@@ -308,6 +308,17 @@ def test_one_call_is_the_same_in_every_layout(layout):
     assert_is_the_call(*read(ONE_CALL[layout]))
 
 
+@pytest.mark.parametrize(
+    ("cell", "count"),
+    [("1,200", 1200), ("1.200", 1200), ("1 200", 1200), ("1200.0", 1200), ("NaN", None), ("#N/A", None)],
+)
+def test_a_logs_counts_are_read_as_spreadsheets_write_them(cell, count):
+    counts = {"latency_ms": cell, "prompt_tokens": cell, "completion_tokens": "3"}
+    (row,) = read({"model": "m", "prompt": "Hi", "response": "Hello", **counts})
+    assert (row.logged.usage or {}).get("input_tokens") == count
+    assert row.logged.seconds == (count and count / 1000)
+
+
 def test_a_log_may_be_zipped():
     path = Path("log.jsonl.gz")
     path.write_bytes(gzip.compress(json.dumps(ONE_CALL["openai"]).encode()))

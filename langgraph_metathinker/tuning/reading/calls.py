@@ -212,6 +212,13 @@ def read_finish(about: Row) -> str | None:
     return "length" if str(said).lower() in _CUT_OFF else None
 
 
+def read_count(cell: Any) -> float | None:
+    """Tokens or milliseconds, which a spreadsheet may write as 1,200, 1.200 or 1 200."""
+    if isinstance(cell, str) and re.fullmatch(r"[1-9]\d{0,2}([,.'\s]\d{3})+", cell):
+        cell = re.sub(r"\D", "", cell)
+    return count if isinstance(count := _typed(cell), int | float) and count > 0 else None
+
+
 def read_usage(logged: Any) -> UsageMetadata | None:
     """In LangChain's form, where the totals include cached and reasoning tokens."""
     counts: dict[str, int] = {}
@@ -221,11 +228,7 @@ def read_usage(logged: Any) -> UsageMetadata | None:
             if isinstance(value, dict)
             else {key: value}
         )
-        counts |= {
-            name: int(n)
-            for name, each in parts.items()
-            if isinstance(n := _typed(each), int | float) and n > 0
-        }
+        counts |= {name: round(count) for name, each in parts.items() if (count := read_count(each))}
     if not counts:
         return None
 
@@ -241,7 +244,7 @@ def read_usage(logged: Any) -> UsageMetadata | None:
     is_apart = "input" in counts or (most(r"^cache_\w+_input_tokens$") and "prompt_tokens" not in counts)
     fresh += read + stored if is_apart else 0
     written += reasoning if "output" in counts or "thoughts_token_count" in counts else 0
-    if not fresh + written:
+    if not (fresh and written):
         return None
     usage = UsageMetadata(input_tokens=fresh, output_tokens=written, total_tokens=fresh + written)
     cached: Any = {"cache_read": read, "cache_creation": stored - hour, "ephemeral_1h_input_tokens": hour}

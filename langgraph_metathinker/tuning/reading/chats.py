@@ -108,7 +108,7 @@ def _read_message(logged: Any) -> Iterator[Row]:
     named = first_of(fields, "__openai_role__", "role", "from", "type") or ("parts" in fields and "user")
     if named == "constructor" and isinstance(logged.get("id"), list) and logged["id"]:
         named = logged["id"][-1]  # the class, such as HumanMessage
-    role = _ROLES.get(str(named).lower().removesuffix("chunk").removesuffix("message"))
+    role = _ROLES.get(str(named).strip().lower().removesuffix("chunk").removesuffix("message"))
     if role is None:
         raise ValueError(f"a message's role must be system, user, assistant or tool, not {named!r:.40}.")
 

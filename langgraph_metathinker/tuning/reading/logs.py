@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from math import inf
 from typing import Any
 
 from langgraph_metathinker.problem import MAX_HISTORY_MESSAGES, MAX_QUESTION_CHARACTERS
@@ -346,19 +347,19 @@ def _otlp_value(value: Any) -> Any:
 
 def _seconds(row: Row) -> float | None:
     times = [first_of(row, f"{end}_time", f"{end}_time_unix_nano") for end in ("start", "end")]
+    named = first_of(row, "seconds", "latency", "response_time", "duration") or _at(row, "logged.seconds")
+    milliseconds = calls.read_count(first_of(row, "latency_ms", "duration_ms", "request_duration_ms"))
     try:
         if all(isinstance(time, str) and ":" in time for time in times):
-            return (datetime.fromisoformat(times[1]) - datetime.fromisoformat(times[0])).total_seconds()
-        if all(times):
+            seconds = (datetime.fromisoformat(times[1]) - datetime.fromisoformat(times[0])).total_seconds()
+        elif all(times):
             start, end = map(float, times)
-            return (end - start) / (1e9 if start > 1e17 else 1e3 if start > 1e11 else 1)
-        if milliseconds := first_of(row, "latency_ms", "duration_ms", "request_duration_ms"):
-            return float(milliseconds) / 1000
-        return float(
-            first_of(row, "seconds", "latency", "response_time", "duration") or _at(row, "logged.seconds")
-        )
+            seconds = (end - start) / (1e9 if start > 1e17 else 1e3 if start > 1e11 else 1)
+        else:
+            seconds = milliseconds / 1000 if milliseconds else float(named)
     except (ValueError, TypeError):
         return None
+    return seconds if 0 <= seconds < inf else None
 
 
 def _at(value: Any, path: str) -> Any:

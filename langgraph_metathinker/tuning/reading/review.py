@@ -35,7 +35,8 @@ _ATTACHMENT = _words("image audio video attachment")
 _SOLUTION = _words("solution rationale explanation justification reasoning cot") | {"answer"}
 _NOT_ASKED = _words(
     "id uuid idx index reason support label tag metadata meta url response reply completion output "
-    "prediction setting usage feedback header agent stop canary extra event time timestamp date at concept"
+    "prediction setting usage feedback header agent stop canary extra event time timestamp date at concept "
+    "token latency ms"
 )
 _LABEL = _words(
     "category categories subject topic domain subdomain type kind level difficulty source src split dataset "
