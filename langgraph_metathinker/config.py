@@ -17,13 +17,13 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 _PREFACE = """\
 # Written by `metathinker tune`, for you to review and edit. Load it with ChatMetaThinker(config_file=...).
-# Keys and server addresses come from the environment, such as OPENAI_API_KEY and OPENAI_BASE_URL."""
+# Keys come from the environment, such as OPENAI_API_KEY."""
 _NOTES = {
     "baseline": "what the app used before; it answers any request that no feature below matches",
     "price": "dollars for a million tokens",
     "rollout": "the share of conversations that get the policy; the rest get the baseline",
     "max_loss": "points; if audits show a greater loss, the feature goes back to the baseline",
-    "n": "from here on, what tune measured; costs are dollars a request",
+    "n": "from here on, what tune measured; costs are dollars a request, or an agent's task",
     "signature": "hashes by which a request with no feature name is recognised",
 }
 

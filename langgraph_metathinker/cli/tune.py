@@ -137,7 +137,8 @@ def tune(
                 conditions.baseline_name,
                 folder / deployment.CONFIG,
                 [*shortfalls(runner.status), *tuner.warnings(runner, studies)],
-                unfinished=len(outcomes) < len(studies),
+                unfinished=len(outcomes) < len(studies) or runner.status.is_stopped,
+                audit=run.config.audit if run.config else None,
                 is_agent=bool(agent),
             )
             if isinstance(runner, AgentRunner):

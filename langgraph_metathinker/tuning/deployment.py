@@ -56,6 +56,9 @@ def write_deployment(
 def _feature(study: Study, found: Assessment) -> Feature:
     is_kept = found.verdict == "keep"
     arm = study.arms.get(found.fit.baseline if is_kept else found.fit.fixed or "")
+    # An agent's reply is a whole task, and the request log prices each call.
+    replies = [each.row.responses[found.fit.baseline] for each in found.fit.alone[found.fit.baseline]]
+    written, calls = sum(each.output_tokens for each in replies), sum(each.calls for each in replies)
     return Feature(
         policy=f"Keep {found.baseline_name}." if is_kept else found.fit.words,
         verdict=found.verdict,
@@ -72,9 +75,7 @@ def _feature(study: Study, found: Assessment) -> Feature:
         loss_bound=None if is_kept else round(found.loss_bound, 2),
         self_agreement=found.self_agreement and round(found.self_agreement, 4),
         agreement=None if is_kept or found.is_agreement else round(_agreement(found), 4),
-        baseline_output_tokens=round(
-            fmean(each.output_tokens for each in found.fit.alone[found.fit.baseline]), 1
-        ),
+        baseline_output_tokens=round(written / max(calls, 1), 1),
         signature=study.sample.signature,
     )
 

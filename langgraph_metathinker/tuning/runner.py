@@ -408,8 +408,7 @@ class Runner:
     @asynccontextmanager
     async def _counting_faults(self, model: str | None) -> AsyncIterator[None]:
         """A model that keeps failing is asked no more. The others go on."""
-        status = self.status
-        if status.out_of_money or status.out_of_tokens or self._faults_in_a_row[model] >= MAX_FAULTS_IN_A_ROW:
+        if self.status.is_stopped or self._faults_in_a_row[model] >= MAX_FAULTS_IN_A_ROW:
             raise _Skipped
         try:
             yield

@@ -30,6 +30,10 @@ class RunStatus:
     """The faults that were the judge's."""
 
     @property
+    def is_stopped(self) -> bool:
+        return self.out_of_money or self.out_of_tokens
+
+    @property
     def tokens(self) -> int:
         return self.spent["input_tokens"] + self.spent["output_tokens"]
 

@@ -42,6 +42,10 @@ class Study:
     deferred: list[Item] = field(default_factory=list)
     """Logged rows on which the baseline is asked again only once some arm has a miss to excuse."""
 
+    @property
+    def is_idle(self) -> bool:
+        return self.name == OTHER and len(self.arms) == 1
+
     def jobs(self, wanted: Mapping[str, int], done: Mapping[str, int]) -> list[tuple[int, Job]]:
         """What a round adds, each with its row's place."""
         self.asked = max([self.asked, *wanted.values()])
@@ -116,7 +120,7 @@ class Tuner:
             runner.measure(_in_order(jobs))
             runner.measure([(item, [self.baseline]) for study in studies for item in study.due_again()])
             done = [before | now for before, now in zip(done, wanted, strict=True)]
-            if runner.status.out_of_money or runner.status.out_of_tokens:
+            if runner.status.is_stopped:
                 return
         jobs = [job for study in studies for job in study.jobs(self._add_confident_arms(runner, study), {})]
         runner.measure(_in_order(jobs))
@@ -126,7 +130,6 @@ class Tuner:
         if not (rows := [row for row in self._rows(runner, study) if self.baseline.name in row.responses]):
             return None
         fitted = self.fit(rows, study).within_bound(1 - (1 - CONFIDENCE) / study.rounds.contenders)
-        is_stopped = runner.status.out_of_money or runner.status.out_of_tokens
         is_unfinished = study.asked < len(study.items) and fitted.fixed != fitted.baseline
         assessment = Assessment(
             study.name,
@@ -136,7 +139,7 @@ class Tuner:
             dropped=study.rounds.dropped,
             is_tool_loop=not self.is_agent and any(map(_is_step, study.sample.questions)),
             is_partial=len(fitted.final) < (1 - _MOST_MISSING) * study.asked
-            or (is_stopped and is_unfinished),
+            or (runner.status.is_stopped and is_unfinished),
             requests=study.sample.count,
         )
         if self.target.max_loss is None:  # whoever sets a cost accepts the loss that it brings
@@ -146,7 +149,7 @@ class Tuner:
     def fit(self, rows: Sequence[Collected], study: Study) -> Fit:
         return fit(
             rows,
-            self.target,
+            Target() if study.is_idle else self.target,
             baseline=self.baseline.name,
             signature=study.sample.signature,
             encoder=self.encoder,
@@ -227,7 +230,7 @@ class Tuner:
     def _add_confident_arms(self, runner: Runner, study: Study) -> dict[str, int]:
         """Where a cheap candidate falls short alone, try it again with a confidence, which may tell when."""
         requests = (each.request for each in study.sample.questions)
-        if self.is_agent or any(each.tools or each.has_schema for each in requests):
+        if self.is_agent or study.is_idle or any(each.tools or each.has_schema for each in requests):
             return {}
         rows = [row for row in self._rows(runner, study) if self.baseline.name in row.responses]
         if not rows:
