@@ -78,10 +78,10 @@ class Loss:
 
     def at_most(self, confidence: float) -> float:
         """The loss is below this, with that confidence."""
-        return self._quantile(confidence, 1)
+        return self._quantile(confidence)
 
     def at_least(self, confidence: float) -> float:
-        return self._quantile(1 - confidence, 1)
+        return self._quantile(1 - confidence)
 
     def rows_to_show(self, target: float, confidence: float) -> int | None:
         """About how many such rows would bring the bound within the target. None if it is over a million."""
@@ -92,8 +92,10 @@ class Loss:
             rows *= 1.15
         return None
 
-    def _quantile(self, level: float, scale: float) -> float:
+    def _quantile(self, level: float, scale: float = 1) -> float:
+        """`scale` counts each conversation that many times."""
         is_upper = level > 0.5
+        # The added conversation, laid out as `_tally`: all lost and none excused, or the reverse.
         missed = 0 if is_upper else 1
         adverse = self._usual_size * np.array([1, 1 if is_upper else -1, 0, 1, missed, 0, 1, missed])
         tallies, counts = np.vstack([self._tallies, adverse]), [*(scale * self._counts), 1]

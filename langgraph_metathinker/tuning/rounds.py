@@ -78,7 +78,6 @@ class Rounds:
 
     Attributes:
         dropped: The arms that have stopped, and why.
-        rungs: Those that are too poor alone, and go on because they may serve in a cascade.
         contenders: Among how many picks the bound's chance of error is shared.
     """
 
@@ -94,7 +93,6 @@ class Rounds:
     ) -> None:
         self.baseline, self.total = baseline, total
         self.dropped: dict[str, Drop] = {}
-        self.rungs: list[str] = []
         self.contenders = 1
         self._asked = dict.fromkeys([*arms, baseline], 0)
         self._target = (max_loss or 0) / 100 + 1e-9
@@ -142,20 +140,15 @@ class Rounds:
         good = [each for each in known if each.arm == self.baseline or each.loss.value <= self._target]
         if not good:
             return
-        leader, self.dropped, self.rungs = good[0], {}, []
+        leader, self.dropped = good[0], {}
         others = [each for each in known if each.arm != self.baseline]
-        for each in others:
-            drop = None
+        for each in (each for each in others if self._asked[each.arm] < self.total):
             # Priced tokens do not show that one model is dearer than another.
             if in_dollars and each.is_dearer_than(leader):
-                drop = Drop(len(each.costs), "dearer", self._dearer(each, leader))
-            elif each.least_loss > self._target:
-                if self._may_be_rung(each, leader, others, in_dollars):
-                    self.rungs.append(each.arm)
-                else:
-                    drop = Drop(len(each.costs), "too poor", self._too_poor(each))
-            if drop and self._asked[each.arm] < self.total:
-                self.dropped[each.arm] = drop
+                self.dropped[each.arm] = Drop(len(each.costs), "dearer", self._dearer(each, leader))
+            elif each.least_loss > self._target and not self._may_be_rung(each, leader, others, in_dollars):
+                words = f"It loses {100 * each.loss.value:.0f} points, which is clearly over the target."
+                self.dropped[each.arm] = Drop(len(each.costs), "too poor", words)
         self.contenders = self._count_contenders(others, leader)
 
     def _may_be_rung(
@@ -171,13 +164,16 @@ class Rounds:
         return not is_outdone and arm.cost + passed_on * leader.cost < _WORTH_A_RUNG * leader.cost
 
     def _count_contenders(self, others: Sequence[_Standing], leader: _Standing) -> int:
-        """The cheapest that looks good enough is picked, so the nth in line gets 1/(n(n+1)) of the chance of
-        error. That adds up to the whole however many wait behind it. With few arms, equal shares are larger.
+        """The bound's 10% chance of error is divided by this, so that it holds for whichever arm is picked.
+
+        Arms are tried from the cheapest up, and the nth gets 1/(n(n+1)) of that chance: 1/2, 1/6, 1/12 and
+        so on, which add up to 1 however many there are. With few rivals, equal shares are tighter.
         """
         if not self._picks_the_cheapest:
             return max(len(others), 1)
         rivals = [each for each in others if each is not leader and each.least_loss <= self._target]
-        place = 1 + sum(each.cost < leader.cost for each in rivals)
+        # Of arms that cost the same the most accurate is picked, so they all count as ahead.
+        place = 1 + sum(each.cost <= leader.cost * (1 + 1e-9) for each in rivals)
         if place == 1 and not leader.loss.losses:  # the first in line never missed, so nothing was picked
             return 1
         return min(1 + len(rivals), place * (place + 1))
@@ -188,9 +184,6 @@ class Rounds:
         what = "the baseline" if leader.arm == self.baseline else f"{leader.arm}, which looks good enough"
         times = f"{own / theirs:.1f} times as much as" if theirs else "more than"
         return f"It costs {times} {what}."
-
-    def _too_poor(self, arm: _Standing) -> str:
-        return f"It loses {100 * arm.loss.value:.0f} points, which is clearly over the target."
 
 
 def _cost(reply: Response, in_dollars: bool) -> float:

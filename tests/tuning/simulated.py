@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-from langgraph_metathinker.tuning.fitting.fitter import Target, fit
-
 from langgraph_metathinker.tuning.collected import Collected, Response
+from langgraph_metathinker.tuning.fitting.fitter import Target, fit
 from langgraph_metathinker.tuning.loss import Pair
 from langgraph_metathinker.tuning.questions import Question
 from langgraph_metathinker.tuning.rounds import Rounds
-from langgraph_metathinker.tuning.verdicts import Assessment
+from langgraph_metathinker.tuning.verdicts import CONFIDENCE, Assessment
 
 BIG = "x:big"
 
@@ -61,17 +60,18 @@ def assessed(rows, max_loss=1, name="triage", routing=False, **more):
     """The verdict that `tune` would reach on these rows."""
     rounds = Rounds(list(rows[0].responses), BIG, len(rows), max_loss=max_loss, cascades=routing)
     fitted = fit(bought(rows, rounds), Target(max_loss=max_loss), baseline=BIG, routing=routing)
+    fitted = fitted.within_bound(1 - (1 - CONFIDENCE) / rounds.contenders)
     return Assessment(name, fitted, max_loss, rounds.contenders, rounds.dropped, **more)
 
 
-def many_alike(rng, n, count, loss):
+def many_alike(rng, n, count, loss, price_step=0.2):
     """Cheap arms that all lose the same against a baseline of 80%. All tend to fail on the same rows."""
     hardness = [rng.random() for _ in range(n)]
 
     def scores(accuracy):
         return [(each if rng.random() < 0.6 else rng.random()) < accuracy for each in hardness].__getitem__
 
-    arms = {f"m{i}": (scores(0.8 - loss), 1 + i / 5) for i in range(count)}
+    arms = {f"m{i}": (scores(0.8 - loss), 1 + i * price_step) for i in range(count)}
     return rows_of(n, arms | {BIG: (scores(0.8), 10)})
 
 

@@ -55,7 +55,7 @@ def test_a_poor_arm_stays_as_a_rung_only_if_a_cascade_could_save_with_it():
         BIG: (always, 10),
     }
     rounds, asked, _ = play(rows_of(N, arms), cascades=True)
-    assert (rounds.survivors, rounds.rungs, asked["rung"]) == (["rung", BIG], ["rung"], N)
+    assert (rounds.survivors, asked["rung"]) == (["rung", BIG], N)
 
 
 @pytest.mark.parametrize("options", [{"exhaustive": True}, {"max_loss": None}])
@@ -67,6 +67,10 @@ def test_everything_can_be_run(options):
 def test_without_prices_no_arm_is_dearer():
     rounds, asked, _ = play(rows_of(N, {"a": (always, None), "b": (always, None), BIG: (always, None)}))
     assert (rounds.dropped, set(asked.values())) == ({}, {N})
+
+
+def test_a_pick_among_arms_of_one_price_counts_them_all():
+    assert play(rows_of(60, dict.fromkeys("abcde", (misses(60), 1)) | {BIG: (always, 10)}))[0].contenders == 5
 
 
 def test_faults_are_no_losses():
