@@ -79,9 +79,10 @@ def test_a_recorded_label_is_believed_even_with_no_answer_line():
     assert (response.correct, response.answer, response.candidate) == (True, reply["text"], "big")
 
 
-def test_the_sample_in_the_manual_replays():
-    page = (Path(__file__).parents[2] / "docs" / "evaluation.md").read_text()
-    FILE.write_text(page.partition("```json\n")[2].partition("```")[0])
+def test_rows_from_elsewhere_may_have_different_keys():
+    wrong = {"text": "9\nConfidence: 60", "correct": False, "cost": 0.00001}
+    first = {"question": "What is 6 x 7?", "answer": "42", "responses": {"cot": {"text": "Answer: 42"}}}
+    write_rows(FILE, [first, {"question": "Name a prime.", "responses": {"small": wrong}}])
     rows = rows_of(command("eval", FILE, "--replay", "--json"))
     assert (rows["small"]["accuracy"], rows["oracle"]["accuracy"], rows["oracle"]["n"]) == (0, 0.5, 2)
 
