@@ -29,7 +29,10 @@ Json = dict[str, Any]
 CALL_EXTRAS = "tool_call_extra_content"
 """The key in an AIMessage's `additional_kwargs` of each tool call's `extra_content`, by the call's id."""
 
-_ASSISTANT_EXTRAS = ("reasoning_content", "extra_content", "refusal", "function_call", "audio")
+WANTED_BACK = ("reasoning_content", "reasoning_details", "extra_content")
+"""The fields of a reply that DeepSeek, OpenRouter and Gemini need to see again in a tool loop."""
+
+_ASSISTANT_EXTRAS = (*WANTED_BACK, "refusal", "function_call", "audio")
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
 _MEDIA = ("image", "audio", "video", "file")
 _NOT_SETTINGS = ("model", "messages", "tools", "stream", "stream_options")

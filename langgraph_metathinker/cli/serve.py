@@ -22,11 +22,7 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     show_details: Annotated[
-        bool,
-        typer.Option(
-            "--show-details",
-            help="Send clients rejected replies, thinking and providers' errors.",
-        ),
+        bool, typer.Option("--show-details", help="Send clients rejected replies, thinking and errors.")
     ] = False,
     log: Annotated[
         str | None,

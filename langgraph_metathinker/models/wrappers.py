@@ -39,11 +39,7 @@ class AskedForJson(RunnableBindingBase[Any, Any]):
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return _unfenced(await super().ainvoke(self._asking(input), config, **kwargs))
 
-    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return super().stream(self._asking(input), config, **kwargs)
-
-    def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return super().astream(self._asking(input), config, **kwargs)
+    stream, astream = Runnable.stream, Runnable.astream  # in one piece, since a code fence may have to go
 
     def _asking(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         start = next((i for i, each in enumerate(messages) if each.type != "system"), len(messages))

@@ -543,6 +543,18 @@ def test_what_a_provider_wants_back_goes_to_the_client_and_back(client, provider
 
 
 @streamed_or_not
+def test_openrouters_signatures_go_to_the_client_and_back(client, provider, stream):
+    details = [{"type": "reasoning.encrypted", "data": "c2ln", "format": "google-gemini-v1"}]
+    provider.script = SayWith("", tool_call=("look", {}), fields={"reasoning_details": details})
+    reply = client.chat.completions.create(model="small", messages=[user(EGGS)], tools=TOOLS, stream=stream)
+    parts = [chunk.choices[0].delta for chunk in reply] if stream else [reply.choices[0].message]
+    assert [each for part in parts for each in getattr(part, "reasoning_details", ())] == details
+    said = {"role": "assistant", "content": "I will look.", "reasoning_details": details}
+    complete(client, [user(EGGS), said, user("Go on.")], model="small")
+    assert provider.requests[-1].body["messages"][1] == said
+
+
+@streamed_or_not
 def test_broken_arguments_come_back_as_they_were(client, provider, stream):
     call = {"index": 0, "id": "a", "type": "function", "function": {"name": "look", "arguments": "{name"}}
     provider.script = SayWith("", fields={"tool_calls": [call]})

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 
-from langgraph_metathinker.chat_format import Json, message_to_json
+from langgraph_metathinker.chat_format import WANTED_BACK, Json, message_to_json
 from langgraph_metathinker.integrations.server.errors import Fault
 from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.results import Reasoning
@@ -31,7 +31,7 @@ class Completion:
         refusal = None if reply.is_filtered else given.get("refusal") or reply.refusal
         calls = [call | {"id": call["id"] or _new_call_id()} for call in given.get("tool_calls", ())]
         text = str(message.text)
-        kept = ("extra_content", "reasoning_content") if with_thinking else ("extra_content",)
+        kept = WANTED_BACK if with_thinking else ("extra_content",)
         written = {
             "role": "assistant",
             "content": text or (None if calls or refusal else ""),
@@ -75,8 +75,7 @@ class Deltas:
                 yield from self._text(key, whole.removeprefix(sent))
             elif key == "content" and whole.strip() != sent.strip():
                 raise Fault(502, "provider_error", "The model's reply broke off. Send the request again.")
-        if "extra_content" in message:
-            yield {"extra_content": message["extra_content"]}
+        yield from ({key: message[key]} for key in WANTED_BACK if key in message and key not in _TEXTS)
         streamed = {call["id"]: call for call in self._calls}
         for call in message.get("tool_calls", ()):
             if not streamed:

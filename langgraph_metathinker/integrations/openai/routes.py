@@ -84,11 +84,8 @@ def add_openai_routes(
     @router.post("/feedback")
     async def give_feedback(request: Request) -> Response:
         given = await _read_object(request)
-        id = (
-            str(given.get("id"))
-            .removeprefix(ChatExchange.ID_PREFIX)
-            .removeprefix(ResponsesExchange.ID_PREFIX)
-        )
+        id = str(given.get("id")).removeprefix(ChatExchange.ID_PREFIX)
+        id = id.removeprefix(ResponsesExchange.ID_PREFIX)
         if not service.settings.monitor:
             raise Fault(400, "no_log", "Feedback needs a request log: start the server with --log, or log=.")
         try:

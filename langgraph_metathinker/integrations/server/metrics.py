@@ -25,12 +25,7 @@ _seconds = Histogram("metathinker_request_seconds", "The time to a whole reply."
 def count_request(settings: Settings, reasoning: Reasoning) -> None:
     # A client can name any feature, and each label's value is kept for ever.
     feature = reasoning["feature"] if reasoning["feature"] in settings.features else "other"
-    labels = (
-        feature,
-        reasoning["group"],
-        reasoning["candidate"] or "",
-    )
-    usage = reasoning["usage"]
+    labels, usage = (feature, reasoning["group"], reasoning["candidate"] or ""), reasoning["usage"]
     _requests.labels(*labels, reasoning["status"]).inc()
     _tokens.labels(*labels, "input").inc(usage["input_tokens"])
     _tokens.labels(*labels, "output").inc(usage["output_tokens"])

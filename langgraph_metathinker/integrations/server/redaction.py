@@ -18,14 +18,8 @@ _OF_A_TURN = (
     *("candidate", "style", "confidence", "usage"),
 )
 _OF_AN_ATTEMPT = (
-    "arm",
-    "candidate",
-    "reasoning_effort",
-    "style",
-    "outcome",
-    "usage",
-    "stated_confidence",
-    "finish_reason",
+    *("arm", "candidate", "reasoning_effort", "style"),
+    *("outcome", "usage", "stated_confidence", "finish_reason"),
 )
 _OF_AN_EVENT = ("type", "kind", "candidate", "style", "outcome", "step", "states", "depth", "usage")
 

@@ -13,12 +13,14 @@ from langgraph_metathinker.models.providers.arguments import (
     ToolChoice,
     Unsupported,
     as_response_format,
+    from_extra_body,
     is_function,
     json_schema_of,
 )
 from langgraph_metathinker.models.providers.provider import (
     LEVEL_BUDGETS,
     SAMPLING_FIELDS,
+    THINKING_OFF,
     Changes,
     Provider,
     ending_with_user,
@@ -38,15 +40,14 @@ _READ_BY_LANGCHAIN = (
     *("response_format", "stream_usage", "output_version"),
 )
 
+_SWITCHES = {"thinking", "effort", "reasoning_effort"}
 _BODY_FIELDS = ("top_k", "thinking", "output_config", "context_management", "inference_geo", "speed")
-
-_OFF = {"type": "disabled"}
 
 
 class Anthropic(Provider):
     """ChatAnthropic."""
 
-    sends_finish_reason = True
+    sends_finish_reason = needs_plain_format = True
 
     @property
     def levels(self) -> Sequence[str] | None:
@@ -82,7 +83,7 @@ class Anthropic(Provider):
         output_config.pop("effort", None)
         changes: Changes = {"effort": None, "reasoning_effort": None, "output_config": output_config or None}
         if level == "none":
-            return changes | {"thinking": _OFF}
+            return changes | {"thinking": THINKING_OFF}
         # Claude refuses these while it thinks.
         changes |= {"temperature": None, "top_k": None, "top_p": None}
         if _BUDGET_ONLY.search(self.name):
@@ -120,7 +121,7 @@ class Anthropic(Provider):
     def takes_switches(self, switches: Mapping[str, Any]) -> bool:
         kind = (switches.get("thinking") or {}).get("type")
         effort = switches.get("effort") or switches.get("reasoning_effort")
-        if not switches.keys() <= {"thinking", "effort", "reasoning_effort"} or effort in ("none", "minimal"):
+        if not switches.keys() <= _SWITCHES or effort in ("none", "minimal"):
             return False
         if _BUDGET_ONLY.search(self.name):
             return not effort and kind != "adaptive"
@@ -133,11 +134,8 @@ class Anthropic(Provider):
 
     def translate(self, settings: dict[str, Any]) -> dict[str, Any]:
         # Claude refuses a field that it does not know, so `extra_body` is sifted like the rest.
-        body = settings.get("extra_body", {})
-        settings = {key: body[key] for key in body if key in _BODY_FIELDS} | settings
-        view = self.given(
-            {key: settings[key] for key in ("thinking", "effort", "reasoning_effort") if key in settings}
-        )
+        settings = from_extra_body(settings, *_BODY_FIELDS) | settings
+        view = self.given({key: settings[key] for key in _SWITCHES & settings.keys()})
         arguments = Provider.translate(view, settings)
         arguments.pop("extra_body", None)
         # OpenAI has arguments of these names, with other values.
@@ -172,12 +170,8 @@ class Anthropic(Provider):
             return tool
         # ChatAnthropic would lose the marker, and fail on a function with no parameters.
         schema = function.get("parameters") or {"type": "object", "properties": {}}
-        own = {
-            "name": function["name"],
-            "description": function.get("description", ""),
-            "input_schema": schema,
-        }
-        return own | {key: function[key] for key in ("cache_control", "strict") if function.get(key)}
+        kept = ("name", "description", "strict", "cache_control")
+        return {key: function[key] for key in kept if function.get(key)} | {"input_schema": schema}
 
     def holds_to(self, response_format: Any) -> bool:
         """Claude's formats close every object, so an open one could only be `{}`."""
@@ -186,14 +180,10 @@ class Anthropic(Provider):
 
     def finished(self) -> Any:
         if self.holds_to(response_format := self.bound.get("response_format")):
-            return self.with_plain_format().runnable()
+            return super().finished()
         schema = json_schema_of(response_format)
-        shape = (
-            f"JSON that fits this schema: {json.dumps(schema, ensure_ascii=False)}"
-            if schema
-            else "a JSON object."
-        )
-        instruction = f"Write your reply with no code fence, as nothing but {shape}"
+        shape = f" that fits this schema: {json.dumps(schema, ensure_ascii=False)}" if schema else "."
+        instruction = f"Write your reply with no code fence, as nothing but a JSON object{shape}"
         return AskedForJson(bound=self.changed({"response_format": None}).runnable(), instruction=instruction)
 
     def structured(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -235,7 +225,7 @@ class Bedrock(Provider):
         takes_budget = _BUDGET_ONLY.search(self.name) or self.thinking_budget
         extra.pop("reasoning_config", None)
         if level == "none":
-            return {"additional_model_request_fields": extra | {"thinking": _OFF}}
+            return {"additional_model_request_fields": extra | {"thinking": THINKING_OFF}}
         if takes_budget and level in LEVEL_BUDGETS:
             extra["thinking"] = _budget_for(level)
         else:
@@ -265,7 +255,7 @@ def without_thinking(provider: Provider) -> Changes:
         return {}
     # The effort still says how much work goes into a reply, but the highest ones need thinking.
     keeps_effort = isinstance(provider, Anthropic) and provider.level not in ("xhigh", "max")
-    return {"thinking": _OFF} if keeps_effort else provider.set_level("none")
+    return {"thinking": THINKING_OFF} if keeps_effort else provider.set_level("none")
 
 
 def _has_open_object(schema: Any) -> bool:
@@ -274,9 +264,7 @@ def _has_open_object(schema: Any) -> bool:
         return any(map(_has_open_object, schema))
     if not isinstance(schema, dict):
         return False
-    is_object = schema.get("type") == "object" or (
-        isinstance(schema.get("type"), list) and "object" in schema["type"]
-    )
+    is_object = "object" in (kind if isinstance(kind := schema.get("type"), list) else [kind])
     is_open = is_object and not schema.get("properties") and schema.get("additionalProperties") is not False
     return is_open or any(map(_has_open_object, schema.values()))
 

@@ -55,6 +55,10 @@ class ToolChoice:
         return [tool for tool, name in zip(tools, _names(tools), strict=True) if name in self.names]
 
 
+def from_extra_body(settings: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {key: value for key, value in settings.get("extra_body", {}).items() if key in names}
+
+
 def is_function(tool: Any) -> bool:
     """Whether a tool is a function in OpenAI's form."""
     return isinstance(tool, Mapping) and tool.get("type") == "function"

@@ -1,7 +1,6 @@
 """ChatOpenAI drops the fields that other providers add to a reply, though their tool loops need them back.
 
-DeepSeek needs `reasoning_content`, and Gemini each call's `extra_content`. LangChain's own classes for such
-providers override these same three methods, which have no public counterpart.
+LangChain's own classes for such providers override these same three methods, which have no public form.
 """
 
 import re
@@ -11,10 +10,9 @@ import langchain_openai
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
-from langgraph_metathinker.chat_format import CALL_EXTRAS
+from langgraph_metathinker.chat_format import CALL_EXTRAS, WANTED_BACK
 from langgraph_metathinker.models.providers.google import UNSIGNED, signatures_of
 
-_FIELDS = ("reasoning_content", "extra_content")
 _NEEDS_REASONING = re.compile(r"^deepseek-(reasoner|v[4-9])")
 _NEEDS_SIGNATURE = re.compile(r"^gemini-(?![12])")
 
@@ -39,7 +37,11 @@ class ChatOpenAI(langchain_openai.ChatOpenAI):
     def _convert_chunk_to_generation_chunk(self, chunk: Any, *args: Any) -> ChatGenerationChunk | None:
         generation = super()._convert_chunk_to_generation_chunk(chunk, *args)
         if generation and chunk.get("choices"):
-            _read_extras(chunk["choices"][0]["delta"], generation.message)
+            delta = chunk["choices"][0]["delta"]
+            # Only encrypted details come whole. With their `index`, LangChain would join their fields.
+            whole = [each for each in delta.get("reasoning_details") or () if "data" in each]
+            details = [{key: each[key] for key in each if key != "index"} for each in whole]
+            _read_extras(delta | {"reasoning_details": details or None}, generation.message)
         return generation
 
 
@@ -53,14 +55,16 @@ def keeping_extras(model: Any) -> Any:
 
 
 def _read_extras(written: dict[str, Any], message: BaseMessage) -> None:
-    message.additional_kwargs |= {key: written[key] for key in _FIELDS if written.get(key) is not None}
+    message.additional_kwargs |= {key: written[key] for key in WANTED_BACK if written.get(key) is not None}
     for call in map(dict, written.get("tool_calls") or ()):
         if call.get("extra_content") and call.get("id"):
             message.additional_kwargs.setdefault(CALL_EXTRAS, {})[call["id"]] = call["extra_content"]
 
 
 def _write_extras(message: AIMessage, written: dict[str, Any], model_name: str) -> None:
-    written |= {key: message.additional_kwargs[key] for key in _FIELDS if key in message.additional_kwargs}
+    written |= {
+        key: message.additional_kwargs[key] for key in WANTED_BACK if key in message.additional_kwargs
+    }
     if not (calls := written.get("tool_calls")):
         return
     signatures = signatures_of(message)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from langchain_core.messages import AIMessage, BaseMessage
 
 from langgraph_metathinker.chat_format import CALL_EXTRAS
-from langgraph_metathinker.models.providers.arguments import ToolChoice
+from langgraph_metathinker.models.providers.arguments import ToolChoice, from_extra_body
 from langgraph_metathinker.models.providers.provider import LEVEL_BUDGETS, Changes, Provider, ending_with_user
 
 # Where ChatGoogleGenerativeAI keeps each call's signature. Stored threads hold this key, so it is stable.
@@ -29,7 +29,7 @@ _READ_BY_LANGCHAIN = (
 class Google(Provider):
     """ChatGoogleGenerativeAI."""
 
-    sends_finish_reason = always_calls_in_parallel = True
+    sends_finish_reason = always_calls_in_parallel = needs_plain_format = True
 
     @property
     def _takes_only_a_budget(self) -> bool:
@@ -61,12 +61,9 @@ class Google(Provider):
 
     def set_level(self, level: str) -> Changes:
         # A level beats a budget wherever either is set, so all the old ones have to go.
-        config = dict(self.settings.get("thinking_config") or {})
-        config = {
-            key: value for key, value in config.items() if key not in ("thinking_level", "thinking_budget")
-        }
         changes: Changes = dict.fromkeys(("thinking_level", "reasoning_effort", "thinking_budget"))
-        changes["thinking_config"] = config or None
+        config = dict(self.settings.get("thinking_config") or {})
+        changes["thinking_config"] = {key: config[key] for key in config if key not in changes} or None
         if generation := self.passed_on.get("generation_config"):
             changes["generation_config"] = {k: v for k, v in generation.items() if k != "thinking_config"}
         if level == "none":
@@ -92,15 +89,10 @@ class Google(Provider):
 
     def takes(self, name: str) -> bool:
         # The config's `store` and `cache_control` are not OpenAI's and Claude's.
-        return name in _READ_BY_LANGCHAIN or (
-            name in _sdk_arguments() and name not in ("store", "cache_control")
-        )
+        return name in _READ_BY_LANGCHAIN or name in _sdk_arguments() - {"store", "cache_control"}
 
     def translate(self, settings: dict[str, Any]) -> dict[str, Any]:
-        settings = {
-            key: value for key, value in settings.get("extra_body", {}).items() if key == "top_k"
-        } | settings
-        arguments = super().translate(settings)
+        arguments = super().translate(from_extra_body(settings, "top_k") | settings)
         if isinstance(arguments.get("logprobs"), bool):  # OpenAI's flag; Gemini's is a count
             del arguments["logprobs"]
         if arguments.get("service_tier") in ("auto", "default", "scale", "fast", "standard_only"):
@@ -111,9 +103,6 @@ class Google(Provider):
         if choice.mode == "required" and choice.names:
             return super().tool_arguments(tools, ToolChoice(), given) | {"tool_choice": list(choice.names)}
         return super().tool_arguments(tools, choice, given)
-
-    def finished(self) -> Any:
-        return self.with_plain_format().runnable()
 
     def acceptable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         # LangChain adds the stand-in signature by itself only if the model's name has a version.
@@ -127,10 +116,7 @@ def signatures_of(message: AIMessage) -> dict[str, str]:
     """Gemini's signature of each tool call, by the call's id, whichever API it came through."""
     extras = message.additional_kwargs.get(CALL_EXTRAS, {})
     found = {id: extra.get("google", {}).get("thought_signature") for id, extra in extras.items()}
-    return {
-        **{id: each for id, each in found.items() if each},
-        **message.additional_kwargs.get(_SIGNATURES, {}),
-    }
+    return {id: each for id, each in (found | message.additional_kwargs.get(_SIGNATURES, {})).items() if each}
 
 
 def _signed(message: BaseMessage, stand_in: bool) -> BaseMessage:

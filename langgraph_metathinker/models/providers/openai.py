@@ -14,6 +14,7 @@ from langgraph_metathinker.models.providers.arguments import ToolChoice, Unsuppo
 from langgraph_metathinker.models.providers.provider import (
     OTHER_HINTS,
     SAMPLING_FIELDS,
+    THINKING_OFF,
     Changes,
     Provider,
     with_effort,
@@ -26,8 +27,10 @@ _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-\d|o\d|chatgpt)")
 _OPEN_MODEL = re.compile(r"[:/]|\.gguf$")
 
 _OPEN_FAMILY = re.compile(
-    r"llama|qwen|gemma|phi-?\d|stral|mixtral|smol|granite|olmo|deepseek-r1|falcon|gpt-oss"
+    r"llama|qwen|gemma|phi-?\d|stral|mixtral|smol|granite|olmo|deepseek-r1|falcon|gpt-oss|\.gguf$"
 )
+
+_TEMPLATE_SWITCHES = ("chat_template_kwargs", "enable_thinking")
 
 _NOT_WHILE_THINKING = (*SAMPLING_FIELDS, "logprobs", "top_logprobs", "logit_bias")
 
@@ -59,6 +62,7 @@ _HOSTED = (
     *("groq.com", "mistral.ai", "openai.com", "openrouter.ai", "perplexity.ai", "api.x.ai"),
     *("huggingface.co", "together.ai", "together.xyz"),
 )
+_OPENAI_HOSTS = ("openai.com", "openai.azure.com")
 _OLLAMA_PORT = 11434
 
 # These refuse a message that has a field of another provider's.
@@ -70,39 +74,19 @@ class OpenAI(Provider):
 
     sends_finish_reason = True
 
-    @property
-    def _url(self) -> Any:
-        return getattr(self.fields.get("root_async_client"), "base_url", None)
-
-    @property
-    def seller(self) -> str:
-        return "openai"
-
-    @property
-    def url(self) -> str | None:
-        return self._url and str(self._url)
+    def __init__(self, model: Any, bound: Mapping[str, Any]) -> None:
+        super().__init__(model, bound)
+        url = getattr(self.fields.get("root_async_client"), "base_url", None)
+        self.seller, self.url, self._host = "openai", url and str(url), getattr(url, "host", "")
+        self.is_regional = self._host.endswith(".api.openai.com")
+        self._is_openai_model = bool(_OPENAI_MODEL.match(self.name)) or self._host.endswith(_OPENAI_HOSTS)
+        self._is_own_server = bool(url) and not (self._is_openai_model or self._host.endswith(_HOSTED))
+        self._is_ollama = self._is_own_server and getattr(url, "port", None) == _OLLAMA_PORT
 
     @property
     def is_self_hosted(self) -> bool:
         """An unknown server may be a proxy, so the model's name has to show that its weights are open."""
-        is_open = _OPEN_FAMILY.search(self.name.lower()) or self.name.endswith(".gguf")
-        return self._is_own_server and bool(is_open or self._url.port == _OLLAMA_PORT)
-
-    @property
-    def is_regional(self) -> bool:
-        return self._host.endswith(".api.openai.com")
-
-    @property
-    def _host(self) -> str:
-        return getattr(self._url, "host", "")
-
-    @property
-    def _is_openai_model(self) -> bool:
-        return bool(_OPENAI_MODEL.match(self.name)) or self._host.endswith(("openai.com", "openai.azure.com"))
-
-    @property
-    def _is_own_server(self) -> bool:
-        return self._url is not None and not (self._is_openai_model or self._host.endswith(_HOSTED))
+        return self._is_ollama or bool(self._is_own_server and _OPEN_FAMILY.search(self.name.lower()))
 
     @property
     def _is_reasoner(self) -> bool:
@@ -167,9 +151,7 @@ class OpenAI(Provider):
         if isinstance(body.get("reasoning"), dict):  # OpenRouter's form
             return {"extra_body": body | {"reasoning": with_effort(body["reasoning"], level)}}
         if isinstance(body.get("thinking"), dict):  # DeepSeek's switch, and Anthropic's behind a gateway
-            body["thinking"] = (
-                {"type": "disabled"} if level == "none" else body["thinking"] | {"type": "enabled"}
-            )
+            body["thinking"] = THINKING_OFF if level == "none" else body["thinking"] | {"type": "enabled"}
         if "enable_thinking" in body:
             body["enable_thinking"] = level != "none"
         # vLLM and llama.cpp pass this to the chat template. Ollama ignores it and reads the level.
@@ -200,16 +182,9 @@ class OpenAI(Provider):
 
     def takes_switches(self, switches: Mapping[str, Any]) -> bool:
         if "reasoning" in switches or self.settings.get("reasoning"):
-            return (
-                self._has_responses
-                and set(switches) == {"reasoning"}
-                and isinstance(switches["reasoning"], dict)
-            )
-        own = {
-            "reasoning_effort",
-            *(() if self._is_openai_model else ("chat_template_kwargs", "enable_thinking")),
-        }
-        return switches.keys() <= own | ({"thinking"} if re.search("claude|deepseek", self.name) else set())
+            return self._has_responses and len(switches) == 1 and isinstance(switches.get("reasoning"), dict)
+        own = {"reasoning_effort", *(["thinking"] if re.search("claude|deepseek", self.name) else ())}
+        return switches.keys() <= own.union(() if self._is_openai_model else _TEMPLATE_SWITCHES)
 
     def set_cap(self, cap: int) -> Changes:
         changes = super().set_cap(cap)
@@ -220,13 +195,11 @@ class OpenAI(Provider):
     @property
     def _needs_max_tokens(self) -> bool:
         """DeepSeek, Ollama and llama-cpp-python ignore ChatOpenAI's `max_completion_tokens`."""
-        may_ignore = self._is_own_server and (_OPEN_MODEL.search(self.name) or self._url.port == _OLLAMA_PORT)
+        may_ignore = self._is_ollama or (self._is_own_server and _OPEN_MODEL.search(self.name))
         return bool(may_ignore or self.name.startswith("deepseek-")) and not self.uses_responses
 
     def cap_argument(self, given: str) -> str:
-        return (
-            "max_completion_tokens" if self._is_reasoner or given == "max_completion_tokens" else "max_tokens"
-        )
+        return "max_completion_tokens" if self._is_reasoner or "completion" in given else "max_tokens"
 
     def takes(self, name: str) -> bool:
         if self._is_reasoner and (name == "stop" or (self.thinks and name in _NOT_WHILE_THINKING)):
@@ -265,7 +238,7 @@ class OpenAI(Provider):
     def allow_forced_choice(self) -> Changes:
         if self._host.endswith("deepseek.com") and self.name != "deepseek-chat" and self.level != "none":
             body = self.passed_on.get("extra_body", {})  # it takes a forced choice only with thinking off
-            return {"extra_body": body | {"thinking": {"type": "disabled"}}, "reasoning_effort": None}
+            return {"extra_body": body | {"thinking": THINKING_OFF}, "reasoning_effort": None}
         return super().allow_forced_choice()
 
     def tool_arguments(self, tools: list[Any], choice: ToolChoice, given: dict[str, Any]) -> dict[str, Any]:
@@ -273,14 +246,9 @@ class OpenAI(Provider):
         written = given.get("tool_choice")
         kind = written.get("type") if isinstance(written, dict) else None
         if choice.names and (kind == "allowed_tools" or not choice.forced_name):
-            named = [
-                {"name": name} if self.uses_responses else {"function": {"name": name}}
-                for name in choice.names
-            ]
-            allowed = {"mode": choice.mode, "tools": [{"type": "function", **each} for each in named]}
-            arguments["tool_choice"] = {"type": "allowed_tools"} | (
-                allowed if self.uses_responses else {"allowed_tools": allowed}
-            )
+            named = [{"type": "function", **self._under("function", {"name": each})} for each in choice.names]
+            allowed = self._under("allowed_tools", {"mode": choice.mode, "tools": named})
+            arguments["tool_choice"] = {"type": "allowed_tools", **allowed}
         elif choice.mode and (kind in (None, "function", "tool") or not choice.names):
             arguments["tool_choice"] = choice.forced_name or choice.mode
         # `bind_tools` rewrites a format, and needs its title. That is right only for a LangChain app's call.
@@ -289,6 +257,10 @@ class OpenAI(Provider):
         if isinstance(response_format, dict) and (is_wire_form or not _has_title(response_format)):
             del arguments["response_format"]
         return arguments
+
+    def _under(self, kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+        """The chat API nests an object's fields under its type, and Responses does not."""
+        return fields if self.uses_responses else {kind: fields}
 
     def own_tool(self, tool: Any) -> Any:
         if self._is_openai_model and isinstance(tool, dict) and re.search(r"_\d{8}$", str(tool.get("type"))):
@@ -361,7 +333,5 @@ def _class_format(schema: type[BaseModel]) -> dict[str, Any]:
     from openai import pydantic_function_tool
 
     strict_schema = pydantic_function_tool(schema)["function"]["parameters"]
-    return {
-        "type": "json_schema",
-        "json_schema": {"schema": strict_schema, "name": schema.__name__, "strict": True},
-    }
+    described = {"schema": strict_schema, "name": schema.__name__, "strict": True}
+    return {"type": "json_schema", "json_schema": described}

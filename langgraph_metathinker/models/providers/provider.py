@@ -48,10 +48,12 @@ _IN_A_SWITCH = (
     *("type", "thinking_budget", "max_tokens"),
 )
 
+THINKING_OFF = {"type": "disabled"}
+
 # Where a thinking budget is kept, and what turns that thinking off.
 _BUDGETS = {
-    ("thinking", "budget_tokens"): {"type": "disabled"},  # Anthropic, also on Bedrock
-    ("reasoning_config", "budget_tokens"): {"type": "disabled"},  # Bedrock
+    ("thinking", "budget_tokens"): THINKING_OFF,  # Anthropic, also on Bedrock
+    ("reasoning_config", "budget_tokens"): THINKING_OFF,  # Bedrock
     ("reasoning", "max_tokens"): {"effort": "none"},  # OpenRouter
 }
 
@@ -80,6 +82,9 @@ class Provider:
     """Every whole stream ends with a finish reason, so a stream without one was cut."""
     always_calls_in_parallel = False
     """It has no setting that limits a reply to one tool call."""
+    is_sold = True
+    needs_plain_format = False
+    """It takes a `response_format` only in OpenAI's form, and not as a class or a bare schema."""
 
     def __init__(self, model: Any, bound: Mapping[str, Any]) -> None:
         self.model, self.bound = model, bound
@@ -88,6 +93,13 @@ class Provider:
         self.name = own_name(model) or ""
         self.profile: Mapping[str, Any] = self.fields.get("profile") or {}
         self.passed_on = {key: dict(self.settings[key]) for key in _PASSED_ON if self.settings.get(key)}
+        package = type(model).__module__.partition(".")[0]
+        self.seller = package.removeprefix("langchain_") if self.is_sold else None
+        """The word that the price list knows its provider by."""
+        urls = map(self.fields.get, _URL_FIELDS)
+        self.url = next((url for url in urls if url and isinstance(url, str)), None)
+        self.is_regional = self.fields.get("location") not in (None, "global")  # on Vertex AI
+        """Its address keeps calls in one region, at a higher price."""
 
     def given(self, arguments: Mapping[str, Any]) -> Self:
         """The view with more arguments bound."""
@@ -126,27 +138,9 @@ class Provider:
         """Every group of settings, with those that win first."""
         return [self.bound, *self.passed_on.values(), self.fields]
 
-    # Who serves it
-
-    @property
-    def seller(self) -> str | None:
-        """The word in its package's name, such as "openai". None if it runs on the user's own machine."""
-        return type(self.model).__module__.partition(".")[0].removeprefix("langchain_")
-
-    @property
-    def url(self) -> str | None:
-        """The server that it calls, if the model shows one."""
-        urls = (self.fields.get(field) for field in _URL_FIELDS)
-        return next((url for url in urls if url and isinstance(url, str)), None)
-
     @property
     def is_self_hosted(self) -> bool:
         return self.seller is None
-
-    @property
-    def is_regional(self) -> bool:
-        """Whether its address keeps calls in one region, at a higher price."""
-        return self.fields.get("location") not in (None, "global")  # on Vertex AI
 
     # Thinking
 
@@ -296,18 +290,15 @@ class Provider:
 
     def finished(self) -> Any:
         """The model to call, once the whole request is bound."""
-        return self.runnable()
+        if not (self.needs_plain_format and "response_format" in self.bound):
+            return self.runnable()
+        schema = json_schema_of(self.bound["response_format"])
+        plain = None if schema is None else as_response_format(schema)
+        return self.changed({"response_format": plain}).runnable()
 
     def acceptable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         """The same messages, but for what this provider would refuse."""
         return [_without_markers(with_needed_name(message)) for message in messages]
-
-    def with_plain_format(self) -> Self:
-        """The view with its `response_format`, which may be a class or a bare schema, in OpenAI's form."""
-        if "response_format" not in self.bound:
-            return self
-        schema = json_schema_of(self.bound["response_format"])
-        return self.changed({"response_format": None if schema is None else as_response_format(schema)})
 
     def check_prompt(self, prompt: Sequence[BaseMessage]) -> None:
         """Raise if the provider would damage this prompt without saying so."""

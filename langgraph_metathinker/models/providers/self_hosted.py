@@ -22,8 +22,8 @@ _REMEDY = "Raise num_ctx on the model or OLLAMA_CONTEXT_LENGTH on the server, or
 class Ollama(Provider):
     """ChatOllama. Bound `options` replace all of the model's own, so a change has to go there too."""
 
-    always_calls_in_parallel = True
-    seller = None
+    always_calls_in_parallel = needs_plain_format = True
+    is_sold = False
 
     @property
     def is_self_hosted(self) -> bool:
@@ -85,9 +85,6 @@ class Ollama(Provider):
             raise Unsupported("tools", self.name, f"it has no {tool['type']!r}")
         return super().own_tool(tool)
 
-    def finished(self) -> Any:
-        return self.with_plain_format().runnable()
-
     def check_prompt(self, prompt: Sequence[BaseMessage]) -> None:
         context = self.bound.get("options", self.fields).get("num_ctx")
         if context and (size := _fewest_tokens(prompt)) > context:
@@ -110,7 +107,8 @@ class Ollama(Provider):
 class Local(Provider):
     """LocalChatModel, whose profile says whether its chat template can think."""
 
-    seller = None
+    needs_plain_format = True
+    is_sold = False
 
     @property
     def has_default_cap(self) -> bool:
@@ -122,9 +120,6 @@ class Local(Provider):
 
     def takes(self, name: str) -> bool:
         return name in ("temperature", "stop", "reasoning_effort", "response_format")
-
-    def finished(self) -> Any:
-        return self.with_plain_format().runnable()
 
 
 def check_nothing_dropped(prompt: Sequence[BaseMessage], reply: AIMessage) -> None:
