@@ -1,6 +1,6 @@
 """What the request log costs: CPU for each request, and the time of `status` on a large log.
 
-    python -m benchmarks.request_log [--log URL] [--requests 3000] [--rows 1000000]
+    python -m benchmarks.request_log [--log URL] [--requests 2700] [--rows 1000000]
 
 The models are scripted and run in this process. `--log` must name an empty PostgreSQL database; the default
 is a new SQLite file.
@@ -16,7 +16,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
-from uuid import UUID
+from uuid import uuid4
 
 from sqlalchemy import select
 
@@ -25,7 +25,7 @@ from langgraph_metathinker.monitoring import database
 from tests.monitoring.app import ask, deploy, serve, write_config
 
 FEATURES = [f"feature-{number}" for number in range(8)]
-ROUNDS, DAYS, BATCH = 5, 30, 10_000
+ROUNDS, DAYS, BATCH = 9, 30, 10_000
 
 
 def cpu_ms(model, requests: int) -> float:
@@ -48,12 +48,8 @@ def fill(log: RequestLog, count: int) -> None:
             rows, audited = [], []
             for number in range(start, min(count, start + BATCH)):
                 moment, feature = time.time() - DAYS * 86_400 * (1 - number / count), FEATURES[number % 8]
-                own = {
-                    "id": str(UUID(int=number)),
-                    "time": moment,
-                    "day": datetime.fromtimestamp(moment, UTC).date(),
-                }
-                own["group"] = "tuned" if number % 11 else "control"
+                day, group = datetime.fromtimestamp(moment, UTC).date(), "tuned" if number % 11 else "control"
+                own = {"id": str(uuid4()), "time": moment, "day": day, "group": group}
                 rows.append(requests[feature] | own | {"conversation": str(number)})
                 audited += [audits[feature] | own] * (number % 49 == 0)
             database.insert(connection, database.requests, rows)
@@ -66,7 +62,7 @@ def fill(log: RequestLog, count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--log")
-    parser.add_argument("--requests", type=int, default=3000)
+    parser.add_argument("--requests", type=int, default=2700)
     parser.add_argument("--rows", type=int, default=1_000_000)
     settings = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -77,8 +73,10 @@ def main() -> None:
         rounds = [
             [cpu_ms(model, settings.requests // ROUNDS) for model in models.values()] for _ in range(ROUNDS)
         ]
-        for name, times in zip(models, zip(*rounds, strict=True), strict=True):
-            print(json.dumps({"model": name, "cpu_ms_per_request": round(median(times), 2)}), flush=True)
+        for place, name in enumerate(models):
+            added = sorted(round(times[place] - times[0], 2) for times in rounds)
+            whole = round(median(times[place] for times in rounds), 2)
+            print(json.dumps({"model": name, "cpu_ms_per_request": whole, "added": added}), flush=True)
 
         for feature in FEATURES:
             serve(deploy(config, log, audit=1), [1], feature)

@@ -61,7 +61,7 @@ def echo_ticket(request: Request) -> Say:
 def call_for(ticket: int) -> tuple[str, dict]:
     route, question = ROUTES[ticket % len(ROUTES)], f"Ticket {ticket}. {EGGS}"
     messages = [{"role": "user", "content": question}]
-    app = {"model": "app", "metadata": {"feature": "tickets"}}
+    app = {"model": "big", "metadata": {"feature": "tickets"}}
     if route == "responses":
         return "v1/responses", app | {"input": messages}
     if route.startswith(("chat", "app")):
