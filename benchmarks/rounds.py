@@ -33,10 +33,11 @@ from tests.tuning.simulated import bought
 
 BASELINES = ("GPT-5.5", "claude-opus-4-5", "claude-opus-4-8")
 AGENT_LOSS = 3
-LOGS = {
-    "models-mmlupro.jsonl": ("gpt-4.1", "claude-3.7-sonnet"),
-    "models-simpleqa.jsonl": ("gemini-3.1-pro-preview", "gpt-5.2-high"),
-}
+LOGS = (
+    ("models-mmlupro.jsonl", "gpt-4.1"),
+    ("models-simpleqa.jsonl", "gemini-3.1-pro-preview"),
+    ("models-simpleqa.jsonl", "gpt-5.2-high"),
+)
 LOG_LOSS, TUNED_ROWS, NEW_ROWS = 1, 500, 1500
 BILL = Counter()
 """What each recorded model has charged. It is kept apart from the command's own count."""
@@ -135,15 +136,11 @@ def logs(orders):
     sys.modules["onnxruntime"] = None  # as without the `router` extra, since embedding would take hours
     columns = "Spending", "Cost: rounds", "Cost: everything", "Loss: rounds", "Loss: everything", "Extra loss"
     print_heading(f"Means of {orders} orders, with 95% intervals.", "File", "Baseline", *columns)
-    for file, baselines in LOGS.items():
-        cases = make_cases(read_collected(RECORDED / file), None)
-        for baseline in baselines:
-            figures = [tune_log(cases, baseline, seed) for seed in range(orders)]
-            cells = (
-                f"{fmean(each):.2f} ± {t.ppf(0.975, orders - 1) * stdev(each) / orders**0.5:.2f}"
-                for each in zip(*figures, strict=True)
-            )
-            print_row(file, baseline, *cells)
+    reach = t.ppf(0.975, orders - 1) / orders**0.5
+    for file, baseline in LOGS:
+        cases = make_cases(read_collected(RECORDED / file))
+        columns = zip(*(tune_log(cases, baseline, seed) for seed in range(orders)), strict=True)
+        print_row(file, baseline, *(f"{fmean(each):.2f} ± {reach * stdev(each):.2f}" for each in columns))
 
 
 def tune_log(cases, baseline, seed):
