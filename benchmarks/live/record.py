@@ -1,4 +1,4 @@
-"""Record the help desk example from real models. It needs the `local` extra, and about 45 minutes of one core.
+"""Record the help desk example from real models. It needs the `local` extra, and about an hour of one core.
 
     python -m benchmarks.live.record           # every ticket on every model, and then the app's log
     python -m benchmarks.live.record --serve   # stand in for replay.py, and record whatever else is asked

@@ -75,5 +75,5 @@ if __name__ == "__main__":
     from langgraph_metathinker import ChatMetaThinker
 
     # Before: model = ChatOpenAI(model="SmolLM3-3B", base_url="http://127.0.0.1:8765/v1", api_key="none")
-    model = ChatMetaThinker(config_file="tuned/metathinker.toml", log="requests.db", audit=1)
+    model = ChatMetaThinker(config_file="tuned/metathinker.toml", log="requests.db", audit=0.1)
     answer_tickets(model)
