@@ -13,17 +13,16 @@ from collections import Counter
 from pathlib import Path
 from statistics import mode
 
+from benchmarks.recorded import RECORDED, accuracy, gain, print_heading, print_row
 from langgraph_metathinker import Prompted
-from langgraph_metathinker.tuning.collected import Collected, read_collected, recorded_styles
+from langgraph_metathinker.tuning.collected import Collected, read_collected
 from langgraph_metathinker.tuning.files import json_lines
-from langgraph_metathinker.tuning.policies import PolicySpec
-from langgraph_metathinker.tuning.replay import Player, baseline, replay
+from langgraph_metathinker.tuning.policies import Conditions, PolicySpec
+from langgraph_metathinker.tuning.replay import Baseline, Player, replay
 from langgraph_metathinker.tuning.runs import Result
 from langgraph_metathinker.tuning.sft.examples import label_of, recorded_offer
-from langgraph_metathinker.tuning.statistics import Estimate, paired_difference, proportion
 from langgraph_metathinker.tuning.summary import summarize
 
-RECORDED = Path(__file__).parents[2] / "shared" / "data" / "recorded"
 HELD_OUT_PER_FILE = 100
 # Sized for one CPU core. So few steps need a far higher learning rate than the paper's.
 SETTINGS = ["--limit=128", "--epochs=1", "--batch-size=4", "--learning-rate=5e-4", "--bf16"]
@@ -52,7 +51,7 @@ def train_and_replay(name: str, training: list[Path], rows: list[Collected], fol
     results = [json.loads(line) for line in kept.read_text().splitlines()]
     if to_do := rows[len(results) :]:
         selector = Prompted(model=f"local:{model}", synthesize=False)
-        player = Player(PolicySpec(name, selector, "low"), recorded_styles(rows))
+        player = Player(PolicySpec(name, selector, "low"), rows, Conditions())
         with kept.open("a") as file:
             for row in to_do:
                 results.append(player.play(row))
@@ -69,25 +68,26 @@ def report_labels(training: list[Collected], rows: list[Collected], runs: dict[s
         "majority label": [mode(seen)] * len(labels),
         **{name: [chosen(results[index]) for index in labels] for name, results in runs.items()},
     }
-    print(f"\nThe {len(labels)} held-out questions that have a label\n")
-    print_header("Choice", "Label accuracy %", *styles)
+    print_heading(
+        f"The {len(labels)} held-out questions that have a label", "Choice", "Label accuracy %", *styles
+    )
     for name, picks in choices.items():
         hits = [pick == label for pick, label in zip(picks, labels.values(), strict=True)]
-        print_row(name, percent(proportion(hits)), *(picks.count(style) for style in styles))
+        print_row(name, accuracy(hits), *(picks.count(style) for style in styles))
 
 
 def report_replay(rows: list[Collected], runs: dict[str, list[Result]]) -> None:
     cod, sot = (replay(rows, PolicySpec(name, style=name)) for name in ("cod", "sot"))
     auto = replay(rows, PolicySpec("auto", effort="low"))
-    print(f"\nAll {len(rows)} held-out questions\n")
-    print_header("Policy", "Accuracy %", "Against sot", "Input", "Output", "Priced tokens", "Calls")
-    for results in [[baseline(row) for row in rows], cod, sot, auto, *runs.values()]:
+    columns = ("Accuracy %", "Against sot", "Input", "Output", "Priced tokens", "Calls")
+    print_heading(f"All {len(rows)} held-out questions", "Policy", *columns)
+    for results in [list(map(Baseline().play, rows)), cod, sot, auto, *runs.values()]:
         [summary] = summarize(results, pooled=True)
         right = [result["correct"] for result in results]
         print_row(
             summary["policy"],
-            percent(proportion(right)),
-            percent(paired_difference(right, [result["correct"] for result in sot])),
+            accuracy(right),
+            gain(right, [result["correct"] for result in sot]),
             *(f"{summary[cost]:.0f}" for cost in ("input_tokens", "output_tokens", "priced_tokens")),
             f"{summary['calls']:.2f}",
         )
@@ -105,19 +105,6 @@ def report_by_dataset(runs: dict[str, list[Result]]) -> None:
 
 def chosen(result: Result) -> str:
     return result["reasoning"]["attempts"][0]["style"]
-
-
-def percent(estimate: Estimate) -> str:
-    return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * each for each in estimate))
-
-
-def print_header(*names: str) -> None:
-    print_row(*names)
-    print("|---" * len(names) + "|")
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|")
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from langgraph_metathinker.graph import loop
 from langgraph_metathinker.jobs import drive
 from langgraph_metathinker.models.tokens import TOKENS_PER_MESSAGE, count_tokens
 from langgraph_metathinker.problem import lettered
-from langgraph_metathinker.results import Attempt, NoReplyError, Reasoning
+from langgraph_metathinker.results import NoReplyError, Reasoning
 from langgraph_metathinker.styles import BUILT_IN, DIRECT, NONE, Style
 from langgraph_metathinker.tuning.collected import Collected, Response, recorded_candidates, recorded_styles
 from langgraph_metathinker.tuning.policies import Conditions, PolicySpec
@@ -30,7 +30,7 @@ from langgraph_metathinker.tuning.runs import (
     new_result,
     results_of,
 )
-from langgraph_metathinker.vocabulary import Outcome, unknown
+from langgraph_metathinker.vocabulary import unknown
 
 BASELINE_PROMPT_TOKENS = 40
 # What a selector's three lines, or a new style's definition, would have cost.
@@ -59,27 +59,6 @@ def within(response: Response, limit: int | None) -> Response:
         cost=response.cost and response.cost * share,
         seconds=response.seconds * limit / response.output_tokens,
     )
-
-
-def recorded_attempt(key: str, response: Response) -> Attempt:
-    """The attempt that the graph would record for a reply."""
-    lacking: Outcome = "no_answer" if response.finished else "cut_off"
-    attempt = Attempt(
-        arm=key,
-        candidate=response.candidate,
-        reasoning_effort=None,
-        style=response.style or "cot",
-        rationale="A recorded reply.",
-        answer=response.answer,
-        outcome=lacking if response.answer is None else "unchecked",
-        usage=response.usage,
-        text=response.text,
-    )
-    if response.stated_answer:
-        attempt["stated_answer"] = response.stated_answer
-    if response.stated_confidence is not None:
-        attempt["stated_confidence"] = response.stated_confidence
-    return attempt
 
 
 def replay(rows: Sequence[Collected], policy: PolicySpec) -> list[Result]:

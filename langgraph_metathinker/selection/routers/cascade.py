@@ -119,6 +119,7 @@ class Stage(Record):
     tried: tuple[str, ...]
     vote: tuple[Number, ...]
     moves: dict[str, Move]
+    """Every other arm, or none if an answer that stands is kept."""
 
 
 class Cascade(Record):
@@ -224,7 +225,8 @@ def _check_stage(stage: Stage, arms: Sequence[str]) -> None:
     tried, untried = len(stage.tried), len(stage.moves)
     widths = {len(line.weights) for move in stage.moves.values() for line in (move.gain, move.cost)}
     if (
-        sorted([*stage.tried, *stage.moves]) != sorted(arms)
+        not set(stage.tried) <= set(arms)
+        or (stage.moves and sorted([*stage.tried, *stage.moves]) != sorted(arms))
         or len(stage.vote) != (4 * tried + 2 if tried else 0)
         or widths - {4 + tried + 3 * untried if tried else 1 + 2 * untried}
     ):

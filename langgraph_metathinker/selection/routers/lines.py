@@ -22,10 +22,6 @@ class Line(Record):
     def at(self, features: Vector) -> float:
         return self.bias + (float(features @ self.weights) if self.weights else 0)
 
-    def over(self, features: Vector) -> Vector:
-        """The value for many lists of features at once. The last axis is the features."""
-        return np.asarray(self.bias + features @ np.array(self.weights))
-
 
 def sigmoid(log_odds: Vector) -> Vector:
     return np.asarray((1 + np.tanh(log_odds / 2)) / 2)

@@ -23,9 +23,9 @@ from langgraph_metathinker.tuning.fitting.cases import (
 )
 from langgraph_metathinker.tuning.fitting.choice import MIN_QUESTIONS, Chooser, Embedded, Method, Policy
 from langgraph_metathinker.tuning.fitting.lineups import Target as Target
+from langgraph_metathinker.tuning.fitting.policy_words import in_words
 from langgraph_metathinker.tuning.fitting.validation import Played as Played
 from langgraph_metathinker.tuning.fitting.validation import folds, play, play_alone
-from langgraph_metathinker.tuning.fitting.words import in_words
 from langgraph_metathinker.tuning.loss import Loss, pair
 from langgraph_metathinker.vocabulary import Effort, unknown
 

@@ -80,7 +80,7 @@ class Estimated:
     @property
     def is_by_request(self) -> bool:
         """It has a choice of arms, and no reply has any part in it."""
-        return len(self.stages) == 1 and not any(cap for _, cap in self.lineup)
+        return len(self.stages) == 1
 
     def cascade(self) -> Cascade:
         stages = tuple(stage.stored() for stage in self.stages)
@@ -136,7 +136,8 @@ class StageFitter:
                     stage = _FittedStage(tried, vote.weights, untried, biases, weights)
                 result = np.where(goes_on[:, None], onward[self._questions, chosen], result)
             results[frozenset(tried)] = result
-            if climbs or not tried:
+            # That one arm was cut off says much about another's answer, so caps need their votes too.
+            if climbs or not tried or any(cap for _, cap in lineup):
                 stages.append(stage)
         merit, score, cost = np.where(self.recorded(lineup)[:, None], results[frozenset()], np.nan).T
         return Estimated(lineup, cost_weight, merit, score, cost, tuple(reversed(stages)))

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.results import Attempt, new_attempt
@@ -16,8 +15,8 @@ from langgraph_metathinker.styles import BUILT_IN, NONE
 from langgraph_metathinker.tuning.collected import Collected, Response
 from langgraph_metathinker.tuning.fitting.cases import Case, tokens_of
 from langgraph_metathinker.tuning.old_files import UNNAMED
-from langgraph_metathinker.tuning.replay import as_one_call, recorded_attempt, within
-from langgraph_metathinker.vocabulary import Effort
+from langgraph_metathinker.tuning.replay import as_one_call, within
+from langgraph_metathinker.vocabulary import Effort, Outcome
 
 FOLDS = 5
 
@@ -69,6 +68,8 @@ def play(
     }
     offer = {name: style for name, style in styles.items() if style != NONE} or BUILT_IN
     needed, played = router.cascade_at(effort).caps.keys(), {}
+    by_text = {case.description[0]: vector for case, vector in vectors.items()}
+    policy = RouterPolicy(router, by_text.__getitem__ if router.encoder else None, arms)
     authors: dict[str | None, str] = {}
     # A conversation's earlier turns come first, since it stays on the candidate that answered them.
     for case in sorted(cases, key=lambda case: len(case.view.request.messages)):
@@ -77,7 +78,6 @@ def play(
         view = replace(
             case.view, styles=offer, effort=effort, previous=Previous(author, 0) if author else None
         )
-        policy = RouterPolicy(router, partial(_vector, vectors[case]) if router.encoder else None, arms)
         if needed <= case.replies.keys() and (each := _play_turn(policy, case, view)):
             played[case] = each
             if request.conversation and each.winner:
@@ -85,19 +85,22 @@ def play(
     return [played[case] for case in cases if case in played]
 
 
-def _vector(known: Vector, text: str) -> Vector:
-    return known
-
-
 def _play_turn(policy: RouterPolicy, case: Case, view: TurnView) -> Played | None:
     read: dict[str, Response] = {}
 
     def attempt(plan: Plan) -> Attempt:
         arm = planned_arm(plan) or plan.style.name
-        if arm not in case.replies:
-            return new_attempt(plan.style.name, plan.candidate)
-        read[arm] = within(case.replies[arm], plan.output_limit)
-        return {**recorded_attempt(arm, read[arm]), "candidate": plan.candidate, "style": plan.style.name}
+        made = new_attempt(plan.style.name, plan.candidate)
+        if arm in case.replies:
+            read[arm] = reply = within(case.replies[arm], plan.output_limit)
+            made.update({"arm": arm, "answer": reply.answer, "text": reply.text, "usage": reply.usage})
+            lacking: Outcome = "no_answer" if reply.finished else "cut_off"
+            made["outcome"] = lacking if reply.answer is None else "unchecked"
+            if reply.stated_answer:
+                made["stated_answer"] = reply.stated_answer
+            if reply.stated_confidence is not None:
+                made["stated_confidence"] = reply.stated_confidence
+        return made
 
     decision = policy.decide(simulate(policy, view, attempt))
     winner = decision.winner["arm"] if decision.winner else None
