@@ -5,6 +5,12 @@ from langgraph_metathinker.tuning.fitting.fitter import Target, fit
 from tests.selection.replies import collected, sums
 
 
+@pytest.fixture
+def without_embedding(monkeypatch):
+    """Trying one doubles the time of a fit."""
+    monkeypatch.setattr("langgraph_metathinker.tuning.fitting.choice._MIN_TO_EMBED", 10**6)
+
+
 @pytest.fixture(scope="session")
 def fitted(encoder, tmp_path_factory):
     """Fits a router of styles on rows, and gives its path."""

@@ -19,7 +19,7 @@ SMALL, LARGE = (response(name, "")["cost"] for name in ("small", "large"))
 
 
 @pytest.fixture
-def fit(encoder, tmp_path):
+def fit(without_embedding, tmp_path):
     def fit(rows, *arguments):
         file = write(tmp_path / "rows.jsonl", rows)
         return CliRunner().invoke(
@@ -58,9 +58,11 @@ def test_the_table_has_the_router_each_candidate_and_the_mix(fit):
 
 def test_a_budget_between_two_candidates_is_spent_and_kept(report):
     budget = (SMALL + LARGE) / 2
-    router = report(questions(300, by_chance(small=0.4, large=0.95)), "--max-cost", budget)["router"]
+    printed = report(questions(300, by_chance(small=0.4, large=0.95)), "--max-cost", budget)
+    router = printed["router"]
     assert router["cost"] == pytest.approx(budget, rel=0.15)
     assert router["accuracy"] > 0.6
+    assert "at random" in printed["summary"]
 
 
 @pytest.mark.parametrize(
@@ -145,16 +147,25 @@ def test_priced_and_unpriced_candidates_are_refused(fit):
 
 
 @needs_data
+def test_prose_is_as_right_as_its_label_says_with_or_without_an_answer(report):
+    rows = read_rows(DATA / "recorded" / "models-simpleqa.jsonl")[:14]
+    pro = "gemini-3.1-pro-preview"
+    labelled = sum(row["responses"][pro]["correct"] for row in rows) / len(rows)
+    bare = [{key: each for key, each in row.items() if key != "answer"} for row in rows]
+    assert [report(each)[pro]["accuracy"] for each in (rows, bare)] == [labelled] * 2
+
+
+@needs_data
 @pytest.mark.parametrize(
     ("name", "target", "by_effort"),
     [
-        ("models-mmlupro", {"max_cost": 0.0008}, None),
+        ("models-mmlupro", {"max_cost": 0.0003}, None),
         ("models-simpleqa", {"max_loss": 3}, None),
         ("thinking-mmlupro", {"max_cost": 3000}, None),
         ("styles-gsm8k", {}, "utility"),
     ],
 )
-def test_what_fit_plays_is_what_a_deployment_does(encoder, tmp_path, name, target, by_effort):
+def test_what_fit_plays_is_what_a_deployment_does(without_embedding, tmp_path, name, target, by_effort):
     rows = collected(tmp_path, random.Random(0).sample(read_rows(DATA / "recorded" / f"{name}.jsonl"), 150))
     fitted = fitter.fit(rows, fitter.Target(**target), by_effort=by_effort)
     write_router(fitted.router, path := tmp_path / "router.json")

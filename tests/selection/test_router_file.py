@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from langgraph_metathinker import Router, create_metathinker
+from langgraph_metathinker import ChatMetaThinker, Router, create_metathinker
+from langgraph_metathinker.selection.routers.router import read_router
 from tests.fakes import scripted
-from tests.selection.replies import DISTANCE, MONEY
+from tests.selection.ladders import candidates
+from tests.selection.replies import DISTANCE, MONEY, reply
 
 # Fitted on made-up replies in which `cod` is right about money and `sot` about distance. Never refit it:
 # it stands for the files that users already have.
@@ -19,6 +21,27 @@ def test_a_version_1_file_still_makes_the_same_choices(encoder, run):
     money, distance = run(graph, MONEY.format(12, 5)), run(graph, DISTANCE.format(12, 5))
     assert (money["style"], distance["style"]) == ("cod", "sot")
     assert money["confidence"] == pytest.approx(0.812, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("question", "cod", "sot", "expected"),
+    [(MONEY, 17, 17, ("17", 0.9709)), (MONEY, 18, 17, ("17", 0.9362)), (DISTANCE, 18, 19, ("19", 0.4499))],
+)
+def test_a_version_1_file_votes_as_its_release_did(encoder, run, question, cod, sot, expected):
+    model = scripted(cod=reply("cod", 12, 5, cod), sot=reply("sot", 12, 5, sot))
+    reasoning = run(
+        create_metathinker(model, selector=Router(STORED, 0), effort="high"), question.format(12, 5)
+    )
+    assert (reasoning["answer"], reasoning["confidence"]) == expected
+
+
+def test_a_version_3_file_opens_whole_and_makes_the_same_choices():
+    """It was fitted on `apps.classifier`. Never refit it."""
+    path = STORED.with_name("router-v3.json")
+    assert json.loads(read_router(path).model_dump_json()).items() >= json.loads(path.read_bytes()).items()
+    for small, expected in (("bug\nConfidence: 98", "small"), ("other\nConfidence: 60", "large")):
+        model = ChatMetaThinker(candidates=candidates(small=small, large="bug"), selector=path)
+        assert model.invoke("Ticket 1500").response_metadata["reasoning"]["candidate"] == expected
 
 
 def test_using_a_router_does_not_import_scikit_learn(encoder):

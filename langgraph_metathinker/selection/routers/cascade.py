@@ -169,10 +169,15 @@ class RouterFile(Record):
 
     climbs_on_open: bool = Field(default=True, exclude=True)
     """This and the fields below are set only by `upgrade.py`. Version 2 gave an open request one attempt."""
-    is_from_version_1: bool = Field(default=False, exclude=True)
-    """It embeds the start of the question with its choices, and its cost lines are not logarithms."""
+    majority: dict[str, float] = Field(default_factory=dict, exclude=True)
+    """The weights of version 1's vote."""
     by_kind: dict[Kind, "RouterFile"] = Field(default_factory=dict, exclude=True)
     """Version 1 had weights of its own for each kind."""
+
+    @property
+    def is_from_version_1(self) -> bool:
+        """It embeds the start of the question with its choices, and its cost lines are not logarithms."""
+        return bool(self.majority)
 
     @cached_property
     def is_plain(self) -> bool:
@@ -290,6 +295,18 @@ def tally(attempts: Sequence[Evidence], log_odds: Vector) -> Tally:
     questions = np.arange(len(winner))
     rivals = chances * (answers != answers[winner, questions])
     return Tally(winner, chances[winner, questions], rivals.max(axis=0))
+
+
+def majority_tally(attempts: Sequence[Evidence], weights: Mapping[str, float]) -> Tally:
+    """Version 1's vote on one question: the commonest answer wins, in its most reliable reply."""
+    _, answers, log_odds, _ = map(np.concatenate, zip(*attempts, strict=True))
+    winner = max(range(len(answers)), key=lambda each: ((answers == answers[each]).sum(), log_odds[each]))
+    own, *seconders = sorted(log_odds[answers == answers[winner]], reverse=True)
+    rivals = log_odds[answers != answers[winner]]
+    support = {"bias": 1, "winner": own, "agreed": bool(seconders), "seconder": max(seconders, default=0)}
+    support |= {"rivals": len(rivals), "best_rival": max(rivals, default=0)}
+    total = sum(weight * support[name] for name, weight in weights.items()) if len(answers) > 1 else own
+    return Tally(np.array([winner]), sigmoid(np.array([total])), np.zeros(1))
 
 
 def start_features(is_open: Mask, arms: Sequence[Forecast]) -> Vector:

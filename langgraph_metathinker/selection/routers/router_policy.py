@@ -23,6 +23,7 @@ from langgraph_metathinker.selection.routers.cascade import (
     Tally,
     describe,
     forecast_signals,
+    majority_tally,
     move_features,
     reply_signals,
     start_features,
@@ -123,7 +124,7 @@ class RouterPolicy(Policy):
     def vote(self, view: TurnView) -> tuple[Attempt, float | None]:
         if not self._knows_all(view):
             return super().vote(view)
-        attempts = self._attempts_by_arm(view)
+        attempts = self._voters(view)
         names, _, vote = self._tally(view, attempts)
         # Closed questions say nothing of how often an open reply is good.
         is_known = view.kind != "open" or self.file.seen_open
@@ -186,7 +187,7 @@ class RouterPolicy(Policy):
 
     def _next_arm(self, view: TurnView) -> tuple[str, str] | None:
         """The arm to try next and why, or None if none is worth trying."""
-        cascade, attempts = self._cascade(view), self._attempts_by_arm(view)
+        cascade, attempts = self._cascade(view), self._voters(view)
         if not answered(view.attempts):
             untried = self._untried(view, list(cascade.caps)) or self._untried(
                 view, list(self._file(view).arms)
@@ -246,6 +247,8 @@ class RouterPolicy(Policy):
             self._evidence(view, name, attempts[name], number)
             for name, number in zip(names, numbers, strict=True)
         ]
+        if weights := self._file(view).majority:
+            return names, evidence, majority_tally(evidence, weights)
         own = np.stack([each.log_odds for each in evidence])
         return names, evidence, tally(evidence, vote_features(evidence) @ stage.vote if stage else own)
 
@@ -274,6 +277,11 @@ class RouterPolicy(Policy):
             for name, arm in self._file(view).arms.items()
             if self.arms[name].name == attempt["candidate"] and arm.style in (None, attempt["style"])
         }
+
+    def _voters(self, view: TurnView) -> dict[str, Attempt]:
+        """A failed attempt is evidence too, except to version 1."""
+        attempts = self._attempts_by_arm(view).items()
+        return {name: each for name, each in attempts if answered([each]) or not self.file.majority}
 
     def _knows_all(self, view: TurnView) -> bool:
         """Whether every answer that stands is from one of the router's arms."""

@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
 
@@ -17,7 +18,8 @@ _WRITTEN_NUMBER = re.compile(r"\d{1,15}(?:,\d{3}){0,5}(?:\.\d{1,15})?")
 _HEDGE = re.compile(r"\b(?:however|but|wait|assum\w+|approx\w*|round\w*|might|seems?|unclear)\b|≈", re.I)
 
 
-def read_signals(reply: str, answer: str) -> dict[str, float]:
+@lru_cache(32)  # a turn weighs the same reply at each of its decisions
+def read_signals(reply: str, answer: str) -> Mapping[str, float]:
     """The value of each signal. docs/routers.md says what they mean."""
     reply = reply[-_MAX_CHARACTERS:]
     arithmetic = check_arithmetic(reply)

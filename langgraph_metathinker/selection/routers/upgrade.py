@@ -2,7 +2,6 @@
 
 import math
 from itertools import combinations
-from statistics import fmean
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -137,7 +136,7 @@ def _from_profile(old: _Version1, profile: _Profile) -> RouterFile:
         single=Cascade(caps=dict.fromkeys(profile.styles), cost_weight=old.cost_weight),
         by_effort=True,
         softmax={name: padded(line) for name, line in old.softmax.items() if name in profile.styles},
-        is_from_version_1=True,
+        majority={"bias": profile.confidence_bias, **{str(k): v for k, v in profile.confidence.items()}},
     )
 
 
@@ -151,13 +150,4 @@ def _stage(profile: _Profile, tried: tuple[str, ...], names: list[str]) -> Stage
         moves[name] = Move(
             gain=Line(bias=0, weights=(repairs, *zeros)), cost=Line(bias=cost, weights=(0, *zeros))
         )
-    if len(tried) == 1:
-        return Stage(tried=tried, vote=(0, 0, 0, 1, 0, 0), moves=moves)
-    # The old vote weighed the best seconder and the best rival. Here each one has its share of that weight.
-    own, agreed, seconder, rival, best_rival = (
-        profile.confidence.get(name, 0) for name in ("winner", "agreed", "seconder", "rivals", "best_rival")
-    )
-    usual = fmean(profile.styles[name].log_odds for name in tried)
-    each = (-rival, own, best_rival / (len(tried) - 1), -rival)
-    vote = (profile.confidence_bias + rival * len(tried), agreed + (seconder - own) * usual)
-    return Stage(tried=tried, vote=vote + each * len(tried), moves=moves)
+    return Stage(tried=tried, vote=(0,) * (4 * len(tried) + 2), moves=moves)
