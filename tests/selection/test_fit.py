@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from langgraph_metathinker import Router
 from langgraph_metathinker.cli import app
+from tests.docs_runner import run_page
 from tests.selection.replies import DISTANCE, MONEY, sums, write
 from tests.shared import read_rows
 
@@ -87,3 +88,9 @@ def test_bad_input_is_refused_and_nothing_is_written(fit, tmp_path, rows, argume
 def test_an_input_is_never_overwritten(fit, tmp_path):
     result = fit(sums(2, MIXED), "--out", str(tmp_path / "rows.jsonl"))
     assert (result.exit_code, len(read_rows(tmp_path / "rows.jsonl"))) == (2, 2)
+
+
+def test_the_page_on_routers_runs_as_printed(monkeypatch):
+    names = run_page("docs/routers.md", monkeypatch)
+    assert names["reply"].response_metadata["reasoning"]["answer"] == "5"
+    assert "router@high" in names["shell"]
