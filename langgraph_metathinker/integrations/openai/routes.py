@@ -89,7 +89,7 @@ def add_openai_routes(
         if not service.settings.monitor:
             raise Fault(400, "no_log", "Feedback needs a request log: start the server with --log, or log=.")
         try:
-            service.settings.monitor.feedback(id, given.get("score"))
+            service.settings.monitor.feedback(id, given.get("score", ""))
         except ValueError as error:
             raise Fault(400, "invalid_value", str(error)) from None
         return JSONResponse({"id": id, "score": given["score"]})

@@ -16,6 +16,7 @@ _INLINE_ONLY = (
 
 def read_block(block: Any) -> dict[str, Any]:
     """The block, rebuilt from its known keys alone, since a library may read an address from any other."""
+    content: Any
     match block:
         case str(text):
             return {"type": "text", "text": text}
