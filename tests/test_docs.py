@@ -13,6 +13,11 @@ from tests.production.test_postgres import pytestmark as needs_postgres
 PAGES = [*ROOT.glob("*.md"), ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def test_the_readme(monkeypatch):
+    printed = run_page("README.md", monkeypatch)["shell"]
+    assert "booking: deploy" in printed and "on 175 requests and saved" in printed
+
+
 @pytest.mark.parametrize("page", ["styles", "checkers", "reference"])
 def test_a_page_of_questions(page, monkeypatch):
     assert run_page(f"docs/{page}.md", monkeypatch)["result"]["reasoning"]["answer"] == "5"
