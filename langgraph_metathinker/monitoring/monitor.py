@@ -78,6 +78,9 @@ class Monitor:
         self._random = random.SystemRandom()  # forked workers would share any seed
         self._writer = writer_for(self.log.url)
         self._features = config.features if config else {}
+        # A lone model has nothing to go back to, unless the user asks to set its styles against no style.
+        is_alone = len(ladder.rungs) == 1 and not audit and rollout is None
+        self._in_code = Feature() if is_alone else Feature(rollout=1, candidates=tuple(ladder.by_name))
         self._deployments = {name: self._deploy(name, feature) for name, feature in self._features.items()}
         if not self._writer.fault:
             self._writer.catch_up(START_SECONDS)
@@ -134,8 +137,7 @@ class Monitor:
 
     def _deployment_of(self, feature: str) -> _Deployment | None:
         if not self._features and feature not in self._deployments:
-            everything = Feature(rollout=1, candidates=tuple(self._ladder.by_name))
-            self._deployments[feature] = self._deploy(feature, everything)
+            self._deployments[feature] = self._deploy(feature, self._in_code)
         return self._deployments.get(feature)
 
     def _deploy(self, name: str, feature: Feature) -> _Deployment:
@@ -159,7 +161,7 @@ class Monitor:
         is_pinned = request.options.get("candidate") or request.options.get("style")
         is_spare = reasoning["candidate"] not in (None, *self._ladder.by_name)
         group = reasoning["group"] if deployment and not (is_pinned or is_spare) else None
-        if deployment and group == "tuned" and is_answered and estimate is not None:
+        if deployment and deployment.rollout and group == "tuned" and is_answered and estimate is not None:
             estimate = self._estimate_baseline_cost(request, reasoning, deployment)
         return {
             "id": read_id(reasoning["id"]),

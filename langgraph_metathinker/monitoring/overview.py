@@ -263,7 +263,8 @@ def _add_state(feature: FeatureStatus, terms: Terms, history: History) -> None:
         last = history.reverts[-1]
         feature.state, feature.revert = "reverted", {**last, "time": _moment(last["time"])}
         return
-    if terms["is_kept"] and not feature.rollout:
+    is_unchanged = feature.rollout == 1 and feature.saving == 0 and len(feature.candidates) == 1
+    if (terms["is_kept"] and not feature.rollout) or is_unchanged:
         feature.state = "baseline"
     else:
         feature.state = "live" if feature.rollout == 1 else "trial" if feature.rollout else "shadow"

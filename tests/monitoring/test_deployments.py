@@ -224,6 +224,16 @@ def test_an_answer_that_code_verified_is_no_loss_and_worth_its_cost(start, sqlit
     assert (feature["state"], feature["audited_loss"]["loss"]) == ("live", 0)
 
 
+def test_a_log_alone_changes_nothing_where_no_policy_was_chosen(sqlite, monkeypatch):
+    monkeypatch.setattr("langgraph_metathinker.monitoring.monitor.DEFAULT_AUDIT", 1)
+    with MockProvider(SKETCH) as provider:
+        create_metathinker(ladder(provider)[1], log=sqlite).invoke({"question": EGGS})
+        ChatMetaThinker(candidates=ladder(provider), log=sqlite).invoke(asked(0))
+        found = status(sqlite)
+    assert len(provider.requests) == 2 and (found["saving"], found["advice"]) == (0, [])
+    assert [each["state"] for each in found["features"].values()] == ["baseline"] * 2
+
+
 def test_from_the_log_through_tune_and_back(tmp_path, sqlite, monkeypatch):
     """No request names its feature, and nothing waits for the audits."""
     with MockProvider(script(right)) as provider:
