@@ -256,7 +256,8 @@ class _CountingModel(ChatMetaThinker):
 
     def _answer(self, request: Request, *arguments: Any, **keywords: Any) -> Routine[AIMessage]:
         answer = super()._answer
-        call = self.calls.make(request, lambda request: answer(request, *arguments, **keywords))
+        calls: _Calls = self.calls
+        call = calls.make(request, lambda request: answer(request, *arguments, **keywords))
 
         async def arun() -> AIMessage:
             with closing(call):  # a call that the agent cancels gives its dollars back at once

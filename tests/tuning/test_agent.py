@@ -12,7 +12,7 @@ from pytest import approx
 from langgraph_metathinker import ChatMetaThinker
 from langgraph_metathinker.tuning.collected import read_collected
 from tests.docs_runner import ROOT, run_page
-from tests.mock_provider import Fail, MockProvider, Say
+from tests.mock_provider import Fail, Hang, MockProvider, Say
 from tests.tuning.support import BIG, LADDER, SMALL, billed, command, model_of, use, write_rows
 
 AGENT = """
@@ -144,6 +144,13 @@ def test_a_providers_fault_is_retried_and_is_never_a_failed_task(function):
     assert ([each.last for each in second], feature_of(result)["n"]) == (["task 1", "done task 1"], 3)
     paid = [each for each in first + second if each.output_tokens]
     assert json.loads(result.stdout)["spent"]["cost"] == approx(billed(paid))
+
+
+def test_a_call_that_hangs_is_given_up_and_its_task_is_run_again():
+    result, requests = tune(
+        "hides_faults", 1, "--max-seconds", 3, "--concurrency", 1, script=[Hang(), "done"]
+    )
+    assert (feature_of(result)["accuracy"], len(requests)) == (1, 5)
 
 
 def test_the_total_cost_holds_even_within_a_task():

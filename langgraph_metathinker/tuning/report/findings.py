@@ -9,7 +9,7 @@ from langgraph_metathinker.budget import priced_tokens
 from langgraph_metathinker.tuning.figures import dollars
 from langgraph_metathinker.tuning.report.comparison import Comparison, by_policy
 from langgraph_metathinker.tuning.runs import BASELINE, ORACLE, REFERENCE, Result, bare_name, score
-from langgraph_metathinker.tuning.statistics import Estimate, paired_difference
+from langgraph_metathinker.tuning.statistics import Estimate, mean_cost, paired_difference
 from langgraph_metathinker.tuning.summary import ALL, Summary
 
 _WIDEST_MATCH = 0.1
@@ -108,8 +108,7 @@ class Section:
         usages = [result["reasoning"]["usage"] for result in results]
         if not self.in_dollars:
             return fmean(priced_tokens(usage["input_tokens"], usage["output_tokens"]) for usage in usages)
-        costs = [cost for usage in usages if (cost := usage["cost"]) is not None]
-        return fmean(costs) if len(costs) == len(usages) else None
+        return mean_cost([usage["cost"] for usage in usages])
 
     def conclusion(self) -> list[str]:
         """A headline, and then the sentences that support it."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,13 +85,11 @@ def _plot(conclusion: Conclusion, feature: Assessment) -> str | None:
         points.append(
             Point("policy", scale * feature.policy.cost, feature.policy.accuracy, highlight=not chosen)
         )
-    costs = [cost for cost, _ in arms.values()]
-    steps = (
-        np.geomspace(min(filter(None, costs), default=1), max(costs) or 1, 40).tolist() if any(costs) else []
-    )
+    # Between two arms a mix is a straight line, which a log scale bends.
+    costs = sorted(cost for cost, _ in arms.values())
+    steps = [cost for low, high in pairwise(costs) for cost in np.linspace(low, high, 20).tolist()]
     curve = [
-        (cost, sum(share * arms[arm][1] for arm, share in best_mix(arms, cost).items()))
-        for cost in [*steps, *costs]
+        (cost, sum(share * arms[arm][1] for arm, share in best_mix(arms, cost).items())) for cost in steps
     ]
     figure = cost_plot(
         points,
