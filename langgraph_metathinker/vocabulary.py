@@ -1,5 +1,7 @@
 """The closed sets of words that settings and results are made of."""
 
+import hashlib
+import json
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -48,3 +50,8 @@ class Record(BaseModel):
             if key not in cls.model_fields:
                 raise unknown(f"{cls.__name__} key", key, cls.model_fields)
         return data
+
+
+def digest(value: Any) -> str:
+    """A short hash, which stands for something large. Stored files hold these, so it must not change."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:12]

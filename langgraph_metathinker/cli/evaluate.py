@@ -17,8 +17,8 @@ from langgraph_metathinker.cli.reading import DataArgument
 from langgraph_metathinker.cli.running import Run, end, listed
 from langgraph_metathinker.cli.tables import print_judging, print_labels, print_summaries
 from langgraph_metathinker.styles import DEFAULT_STYLES
-from langgraph_metathinker.tuning.journal import digest, locked
-from langgraph_metathinker.vocabulary import Effort
+from langgraph_metathinker.tuning.journal import locked
+from langgraph_metathinker.vocabulary import Effort, digest
 
 if TYPE_CHECKING:
     from langgraph_metathinker.tuning.runs import Result

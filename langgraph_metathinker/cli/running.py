@@ -149,9 +149,7 @@ def shortfalls(status: RunStatus) -> list[str]:
     """What a run left undone, and how to go on."""
     state, lines = f"{status.done:,} of {status.total:,} are done", []
     if status.without_reference:
-        lines.append(
-            f"{status.without_reference:,} are not scored: they have no answer, and the baseline gave none."
-        )
+        lines.append(f"Not scored, as the baseline gave no answer either: {status.without_reference:,}.")
     if status.out_of_money:
         lines.append(
             f"Stopped at {figures.spending(status.spent)}: {state}. Raise --max-total-cost to go on."

@@ -27,8 +27,11 @@ from langgraph_metathinker.cli.reading import DataArgument
 from langgraph_metathinker.cli.running import RUN, Run, end, listed, shortfalls
 from langgraph_metathinker.cli.tables import print_judging
 from langgraph_metathinker.tuning import figures
+from langgraph_metathinker.tuning.spending import RunStatus
 
 if TYPE_CHECKING:
+    from langgraph_metathinker.tuning.collected import Collected
+    from langgraph_metathinker.tuning.conclusion import Conclusion
     from langgraph_metathinker.tuning.datasets import FeatureSample
     from langgraph_metathinker.tuning.runner import Runner
     from langgraph_metathinker.tuning.tuner import Study, Tuner
@@ -131,12 +134,14 @@ def tune(
             if not outcomes:
                 end(runner.status)
                 raise ValueError("The baseline has no graded reply, so there is nothing to compare with.")
-            assessed = [found for _, found in outcomes]
+            warnings = [*shortfalls(runner.status), *tuner.warnings(runner, studies)]
+            if run.config and run.config.checkers:
+                warnings.append("The config's checkers were not run. Retries that they cause will cost more.")
             conclusion = Conclusion(
-                assessed,
+                [found for _, found in outcomes],
                 conditions.baseline_name,
                 folder / deployment.CONFIG,
-                [*shortfalls(runner.status), *tuner.warnings(runner, studies)],
+                warnings,
                 unfinished=len(outcomes) < len(studies) or runner.status.is_stopped,
                 audit=run.config.audit if run.config else None,
                 is_agent=bool(agent),
@@ -148,28 +153,26 @@ def tune(
             write_tuning_page(folder / REPORT, conclusion)
 
         rows = [item.collected for study in studies for item in study.items[: study.asked]]
-        err.print(f"Tuning has cost {figures.spending(runner.status.spent)} in all.")
-        print_judging(rows)
-        err.print(f"Wrote {conclusion.config} and {folder / REPORT}", soft_wrap=True)
-        if as_json:
-            judge = reduce(add_usage, (grade["usage"] for row in rows for grade in row.verdicts), NO_USAGE)
-            files = {
-                "config_file": conclusion.config,
-                "router_file": folder / deployment.ROUTER,
-                "report_file": folder / REPORT,
-            }
-            print_json(
-                conclusion.as_json()
-                | deployment.pooled_figures(assessed)
-                | {"spent": runner.status.spent, "judge": judge}
-                | {name: str(file) for name, file in files.items()}
-            )
-        else:
-            out.print("", *conclusion.lines, "", conclusion.code, sep="\n", soft_wrap=True)
-        if as_json:
-            end(runner.status)
-        elif runner.status.fault:
-            raise runner.status.fault
+        _print(conclusion, runner.status, rows, as_json)
+
+
+def _print(conclusion: "Conclusion", status: RunStatus, rows: Sequence["Collected"], as_json: bool) -> None:
+    from langgraph_metathinker.tuning.deployment import ROUTER, pooled_figures
+
+    config, report = conclusion.config, conclusion.config.with_name(REPORT)
+    err.print(f"Tuning has cost {figures.spending(status.spent)} in all.")
+    print_judging(rows)
+    err.print(f"Wrote {config} and {report}", soft_wrap=True)
+    if as_json:
+        judge = reduce(add_usage, (grade["usage"] for row in rows for grade in row.verdicts), NO_USAGE)
+        files = {"config_file": config, "router_file": config.with_name(ROUTER), "report_file": report}
+        more = {"spent": status.spent, "judge": judge} | {name: str(file) for name, file in files.items()}
+        print_json(conclusion.as_json() | pooled_figures(conclusion.features) | more)
+        end(status)
+    else:
+        out.print("", *conclusion.lines, "", conclusion.code, sep="\n", soft_wrap=True)
+        if status.fault:
+            raise status.fault
 
 
 def _is_interactive() -> bool:

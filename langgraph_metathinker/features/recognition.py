@@ -1,7 +1,5 @@
 """Recognise a request's feature by its signature, which holds no text of any request."""
 
-import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +13,7 @@ from langgraph_metathinker.chat_format import schema_of, tool_names, tool_to_jso
 from langgraph_metathinker.features.patterns import Text, read_pattern
 from langgraph_metathinker.features.templates import plain_words
 from langgraph_metathinker.request import Request
-from langgraph_metathinker.vocabulary import Record, explain
+from langgraph_metathinker.vocabulary import Record, digest, explain
 
 Signature = dict[str, Any]
 """{"forms": [...]}, with each `Form` as JSON."""
@@ -157,10 +155,6 @@ def name_feature(tools: Sequence[str], words: Sequence[str], digits: int) -> str
         return QUESTIONS
     stem = re.sub(r"[^a-z0-9_]+", "-", tools[0].lower())[:30].strip("-") if tools else ""
     return f"{stem or 'prompt'}-{digest([tools, words])[:digits]}"
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def _forms(signature: Signature | None) -> list[Form]:

@@ -32,13 +32,14 @@ from langgraph_metathinker.tuning.collected import Response, stored_response
 from langgraph_metathinker.tuning.datasets import FeatureSample
 from langgraph_metathinker.tuning.files import Row
 from langgraph_metathinker.tuning.formats import read_rows
-from langgraph_metathinker.tuning.journal import digest, replies_of
+from langgraph_metathinker.tuning.journal import replies_of
 from langgraph_metathinker.tuning.policies import NONE, PolicySpec
 from langgraph_metathinker.tuning.questions import Question
 from langgraph_metathinker.tuning.runner import Item, Runner, check_turn
 from langgraph_metathinker.tuning.spending import OutOfMoney
 from langgraph_metathinker.tuning.tuner import Study
 from langgraph_metathinker.tuning.verdicts import Assessment
+from langgraph_metathinker.vocabulary import digest
 
 _EXAMPLES = 20
 """Of each kind of request, this many are kept, so that its template can be told from what varies."""

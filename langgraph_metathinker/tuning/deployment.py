@@ -12,11 +12,11 @@ from langgraph_metathinker.answers import same_answer
 from langgraph_metathinker.config import Config, Feature, write_config
 from langgraph_metathinker.selection.routers.router import write_router
 from langgraph_metathinker.tuning.fitting.fitter import Played, Target
-from langgraph_metathinker.tuning.journal import digest
 from langgraph_metathinker.tuning.policies import AUTO, NONE
 from langgraph_metathinker.tuning.statistics import accuracy_summary, best_mix, paired_difference
 from langgraph_metathinker.tuning.tuner import Study, Tuner
 from langgraph_metathinker.tuning.verdicts import Assessment
+from langgraph_metathinker.vocabulary import digest
 
 CONFIG, ROUTER = "metathinker.toml", "router.json"
 
@@ -120,8 +120,7 @@ def _write_one_router(path: Path, tuner: Tuner, outcomes: Outcomes) -> None:
 
 def pooled_figures(features: Sequence[Assessment]) -> dict[str, Any]:
     """The policies together, beside each arm alone and the best mix of arms, over all features' rows."""
-    policy = [(found, found.baseline if found.verdict == "keep" else found.policy) for found in features]
-    router = _figures("router", [(found.n, each.accuracy, each.cost) for found, each in policy])
+    router = _figures("router", [(found.n, found.accuracy, found.cost) for found in features])
     shared = [arm for arm in features[0].arms if all(arm in found.arms for found in features)]
     singles = {
         arm: _figures(

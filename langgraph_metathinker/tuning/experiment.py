@@ -6,7 +6,7 @@ from pathlib import Path
 
 from langgraph_metathinker.tuning.collected import Collected, recorded_candidates, stored_response
 from langgraph_metathinker.tuning.files import Row
-from langgraph_metathinker.tuning.journal import Journal, digest
+from langgraph_metathinker.tuning.journal import Journal
 from langgraph_metathinker.tuning.old_files import own_rows
 from langgraph_metathinker.tuning.policies import AUTO, NONE, Conditions, PolicySpec
 from langgraph_metathinker.tuning.questions import Question
@@ -14,7 +14,7 @@ from langgraph_metathinker.tuning.replay import players
 from langgraph_metathinker.tuning.runner import Item, Job, Runner, items_of
 from langgraph_metathinker.tuning.runs import REFERENCE, Result, response_of
 from langgraph_metathinker.tuning.spending import RunLimits, RunStatus
-from langgraph_metathinker.vocabulary import unknown
+from langgraph_metathinker.vocabulary import digest, unknown
 
 Datasets = Mapping[str, Sequence[Question]]
 

@@ -5,7 +5,6 @@ Each line is a request with its graded `responses`. Replies that were paid for a
 with the row's `key`, and when it ends it folds those into their rows.
 """
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,13 +16,9 @@ from filelock import FileLock, Timeout
 
 from langgraph_metathinker.budget import NO_USAGE, Budget, add_usage
 from langgraph_metathinker.tuning.files import Row
+from langgraph_metathinker.vocabulary import digest
 
 FORMAT_VERSION = 3
-
-
-def digest(value: Any) -> str:
-    """A short hash, which stands for something large."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def request_keys(rows: Iterable[Row]) -> Iterator[str]:

@@ -9,15 +9,8 @@ from langgraph_metathinker.budget import Budget, upgrade_usage
 from langgraph_metathinker.results import upgrade_attempt
 from langgraph_metathinker.styles import BUILT_IN, DIRECT
 from langgraph_metathinker.tuning.files import Row, at_line, json_lines
-from langgraph_metathinker.tuning.journal import (
-    FORMAT_VERSION,
-    digest,
-    fold,
-    reply_id,
-    request_keys,
-    verdict_id,
-)
-from langgraph_metathinker.vocabulary import check_version
+from langgraph_metathinker.tuning.journal import FORMAT_VERSION, fold, reply_id, request_keys, verdict_id
+from langgraph_metathinker.vocabulary import check_version, digest
 
 UNNAMED = "model"
 """The candidate of replies whose file does not say which model gave them."""

@@ -18,10 +18,10 @@ from langgraph_metathinker.selection.choosing import SelectorLike
 from langgraph_metathinker.settings import Settings, load_settings
 from langgraph_metathinker.styles import BUILT_IN, Style
 from langgraph_metathinker.tuning.files import Row
-from langgraph_metathinker.tuning.journal import digest, reply_id
+from langgraph_metathinker.tuning.journal import reply_id
 from langgraph_metathinker.tuning.questions import GAME24, Question
 from langgraph_metathinker.tuning.scoring import expects_free_text
-from langgraph_metathinker.vocabulary import Effort, unknown
+from langgraph_metathinker.vocabulary import Effort, digest, unknown
 
 T = TypeVar("T")
 

@@ -32,7 +32,7 @@ def paid_for(row: Row, conditions: Conditions) -> list[Usage]:
             "prices", {}
         ):
             _reprice(each, conditions)
-    usages = [*replies, *(each["usage"] for each in verdicts), row.get("wasted", NO_USAGE)]
+    usages: list[Any] = [*replies, *(each["usage"] for each in verdicts), row.get("wasted", NO_USAGE)]
     return [add_usage(NO_USAGE, each) for each in usages]
 
 
@@ -51,7 +51,8 @@ def in_the_app(reply: Response, rung: Candidate, question: Question) -> Response
     usage = question.logged and question.logged.usage
     if not (usage and usage["input_tokens"]):
         return reply
-    read, details = reply.input_tokens or 0, usage.get("input_token_details") or {}
+    read = reply.input_tokens or 0
+    details: Mapping[str, Any] = usage.get("input_token_details") or {}
     long = details.get("ephemeral_1h_input_tokens") or 0
     logged = {
         "cache_read_tokens": details.get("cache_read") or 0,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from langchain_core.messages import AIMessage
 
@@ -33,7 +33,7 @@ from langgraph_metathinker.tuning.collected import (
     stored_response,
 )
 from langgraph_metathinker.tuning.files import Row
-from langgraph_metathinker.tuning.journal import Journal, digest, replies_of, request_keys, verdict_id
+from langgraph_metathinker.tuning.journal import Journal, replies_of, request_keys, verdict_id
 from langgraph_metathinker.tuning.old_files import own_rows
 from langgraph_metathinker.tuning.policies import NONE, Conditions, PolicySpec
 from langgraph_metathinker.tuning.pricing import given_prices, paid_for
@@ -41,6 +41,7 @@ from langgraph_metathinker.tuning.questions import Question
 from langgraph_metathinker.tuning.runs import response_of
 from langgraph_metathinker.tuning.shortlist import is_same_model
 from langgraph_metathinker.tuning.spending import Meter, OutOfMoney, RunLimits, RunStatus
+from langgraph_metathinker.vocabulary import digest
 
 MAX_FAULTS_IN_A_ROW = 5
 # These statuses say that one request was refused, perhaps as too long, and not that the model is down.
@@ -359,10 +360,10 @@ class Runner:
         answer = read_plain(message, read_problem(prompt))
         return Response(
             message.text,
-            answer and answer.value,
+            answer.value if answer else None,
             None,
             **usage | {"seconds": question.logged.seconds or 0},
-            stated_answer=answer and answer.stated,
+            stated_answer=answer.stated if answer else None,
             finished=Reply.of(message).finished,
             candidate=rung.name,
             style=NONE,
@@ -379,12 +380,12 @@ class Runner:
                     stored = {**await self._ask_judge(item, reply, expected), "candidate": judge}
                 stored["prices"] = given_prices(stored, self.conditions)
                 self.journal.add(item.key, {"verdicts": {id: stored}}, item.stored)
-        grade: Any = {name: each for name, each in stored.items() if name in Grade.__annotations__}
+        grade = {name: each for name, each in stored.items() if name in Grade.__annotations__}
         # Candidates that gave the same reply share one verdict, which only the first is charged for.
         if (item.key, id) in self._charged:
             grade["usage"] = NO_USAGE
         self._charged.add((item.key, id))
-        return Grade(**grade)
+        return cast(Grade, grade)
 
     async def _ask_judge(self, item: Item, reply: AIMessage, expected: AIMessage) -> Grade:
         misses: list[tuple[Usage, str]] = []

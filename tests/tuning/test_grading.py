@@ -91,7 +91,7 @@ def test_a_question_that_the_reference_does_not_answer_is_unscored_and_not_asked
 
     result, _ = run("collect", unanswered(3), script, *LADDER)
     assert rows_of(result, "style")[SMALL]["n"] == 2
-    assert "1 are not scored" in result.stderr
+    assert "no answer either: 1." in result.stderr
     assert run("collect", unanswered(3), script, *LADDER)[1] == []
 
 
