@@ -77,7 +77,9 @@ def warn(text: str) -> None:
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the fields of each dataclass among its parameters as flags, so they are written once."""
     own = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)
+    }
 
     @wraps(command)
     def run(**given: Any) -> None:

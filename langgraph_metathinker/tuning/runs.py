@@ -92,10 +92,10 @@ def response_of(reasoning: Reasoning) -> Response:
         text = "" if attempt["answer"] is None else f"{text}\nAnswer: {attempt['answer']}"
     return Response(
         text if confidence is None else split_confidence(text)[0],
-        answer and answer.value,
+        answer.value if answer else None,
         None,
         **reasoning["usage"],
-        stated_answer=answer and answer.stated,
+        stated_answer=answer.stated if answer else None,
         stated_confidence=confidence,
         asked_confidence=confidence is not None,
         finished=attempt is not None and attempt["outcome"] != "cut_off",

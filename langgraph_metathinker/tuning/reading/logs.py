@@ -108,7 +108,7 @@ def read_call(given: Row) -> Call:
         except (ValueError, TypeError, KeyError, AttributeError) as error:  # a log may hold anything
             cause = str(error) if isinstance(error, ValueError) else "its form is not known."
             raise Skipped(_UNREADABLE, cause) from None
-        used += [*filter(None, [reply, is_whole and "output"]), "tools", "response_format", "usage"]
+        used += [*filter(None, [reply]), *["output"] * is_whole, "tools", "response_format", "usage"]
     return Call(stored, tuple(f"{key}." for key in used))
 
 
