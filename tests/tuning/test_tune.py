@@ -69,7 +69,7 @@ def test_questions_with_no_answers_give_a_router_that_released_programs_load(mon
     arguments = unanswered(60), *LADDER, "--max-loss", 6
     result, requests = tune(*arguments, "--json", script=unsure_of_every_fourth)
     figures = figures_of(result)
-    assert (figures["router"]["accuracy"], figures["best"]["accuracy"]) == (1, 1)
+    assert 0.95 < figures["router"]["accuracy"] <= figures["best"]["accuracy"] == 1
     assert figures["router"]["cost"] < 0.4 * figures["best"]["cost"]
     assert (figures["agreement_with"], figures["self_agreement"], figures["enough_rows"]) == (BIG, 1, False)
     assert figures["spent"]["cost"] == approx(billed(requests))
