@@ -129,7 +129,7 @@ def main(folder, server):
     print_heading("The help desk", "Target", "Feature", "Verdict", *columns)
     for target in TARGETS:
         tuned = tune(folder, target)
-        notes.append(f"At {target}, tune spent a further ${tuned['spent']['cost']:.4f}.")
+        notes.append(f"At {target}, tune has spent ${tuned['spent']['cost']:.4f} in all.")
         model = ChatMetaThinker(config_file=folder / "tuned" / "metathinker.toml", rollout=1)
         for promise in tuned["features"]:
             name = promise["name"]
