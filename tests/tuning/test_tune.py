@@ -78,7 +78,7 @@ def test_questions_with_no_answers_give_a_router_that_released_programs_load(mon
 
     result, requests = tune(*arguments)
     assert requests == []
-    for words in ("Deploy", BIG, "per 1,000 requests"):
+    for words in ("% less", BIG, "per 1,000 requests"):
         assert words in result.stdout
         assert words in Path(figures["report_file"]).read_text()
 
