@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
@@ -94,8 +94,8 @@ def styles_to_offer(rows: Sequence[Collected]) -> list[str]:
 def as_one_call(names: Iterable[Any], known: dict[str, Style] = BUILT_IN) -> dict[str, Style]:
     """Only a search's outcome is recorded, so it plays back as one reply at the whole search's cost."""
     known = {**known, NONE.name: NONE}
-    unknown = {"description": "a recorded style", "instructions": ""}
-    styles = {name: known.get(name) or Style(name=name, **unknown) for name in names}
+    blank = partial(Style, description="a recorded style", instructions="")
+    styles = {name: known.get(name) or blank(name=name) for name in names}
     return {name: each.model_copy(update={"search": None}) for name, each in styles.items()}
 
 

@@ -65,6 +65,17 @@ def test_it_starts_with_the_dear_model_and_falls_down_from_runaway_thinking(tmp_
     assert (message.text, large[0]["max_tokens"], small[0]["max_tokens"]) == (text, cap, None)
 
 
+def test_a_length_that_hardly_varies_is_not_routed_by():
+    """A wrong reply is two characters and one token longer, and so is any reply with a longer id."""
+
+    def respond(chance):
+        right = '{"city": "Oslo", "id": 123}'
+        small = (right, 1, 14) if chance.random() < 0.7 else (right.replace("Oslo", "Bergen"), 0, 15)
+        return {"small": reply("small", *small), "large": reply("large", right, 1, 14)}
+
+    assert fit(rows_of(300, respond), Target(), baseline="large").fixed == "large"
+
+
 def test_a_careful_policy_is_taken_if_only_its_loss_can_be_shown_within_the_target():
     rows = rows_of(100, by_luck(tiny=1, small=1, large=1))
     for name, wrong in (("tiny", 8), ("small", 3)):

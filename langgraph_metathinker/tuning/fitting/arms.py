@@ -26,6 +26,8 @@ from langgraph_metathinker.tuning.fitting.regression import Ridge, as_line, logi
 _SIZE_SPREAD = 0.1
 _FORECAST_PENALTIES = np.logspace(3, -1, 9)
 _BIAS_PENALTY, _SIGNAL_PENALTY = 0.3, 8.0
+LEAST_SPREAD = 0.12
+"""A size whose logarithm varies less is not used: an id two digits longer would tip every request."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ def fit_arms(
     """`features` describes each question. Costs are divided by `unit`."""
     scores = np.stack([scores_of(cases, name) for name in names], axis=1)
     costs = np.stack([column(cases, name, "cost") for name in names], axis=1) / unit
-    scales = np.ones(features.shape[1])
-    scales[-SIZE_FEATURES:] = _SIZE_SPREAD / features[:, -SIZE_FEATURES:].std(axis=0).clip(0.3)
+    scales, spreads = np.ones(features.shape[1]), features[:, -SIZE_FEATURES:].std(axis=0)
+    scales[-SIZE_FEATURES:] = _SIZE_SPREAD / spreads.clip(0.3) * (spreads >= LEAST_SPREAD)
     ridge = Ridge(features, _FORECAST_PENALTIES, scales)
     accuracy_lines, accuracies = _forecast(ridge, scores)
     cost_lines, log_costs = _forecast(ridge, np.log1p(costs))
@@ -70,7 +72,7 @@ def fit_arms(
             np.where(has & np.isnan(column(cases, name, "score")), score, 1),
             costs[:, index],
             column(cases, name, "input_tokens"),
-            can_be_capped=np.nanmax(column(cases, name, "calls")) <= 1,
+            can_be_capped=bool(np.nanmax(column(cases, name, "calls")) <= 1),
         )
     return fitted
 
@@ -102,6 +104,7 @@ def _weigh_signals(
         signal: (rounded(seen.mean()), rounded(max(seen.std(), SIGNAL_SCALES[signal])))
         for signal, values in signals.items()
         if len(seen := values[stands & ~np.isnan(values)]) and seen.min() < seen.max()
+        if signal not in ("length", "output_tokens") or seen.std() >= LEAST_SPREAD
     }
     columns = [standardized(signals[signal], *scale) for signal, scale in scales.items()]
     features = np.stack([np.ones(len(cases)), *columns], axis=1)[stands]

@@ -142,7 +142,7 @@ class Fit:
 
     @cached_property
     def _folds(self) -> list[tuple[Policy, Sequence[Case]]]:
-        found = []
+        found: list[tuple[Policy, Sequence[Case]]] = []
         for train, test in folds(self._cases) if self.fixed != self.baseline else ():
             if not all(any(arm in case.replies for case in train) for arm in self.router.arms):
                 continue

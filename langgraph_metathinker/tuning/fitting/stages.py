@@ -29,7 +29,7 @@ from langgraph_metathinker.selection.routers.cascade import (
 )
 from langgraph_metathinker.selection.routers.lines import Vector
 from langgraph_metathinker.selection.table import price
-from langgraph_metathinker.tuning.fitting.arms import FittedArm
+from langgraph_metathinker.tuning.fitting.arms import LEAST_SPREAD, FittedArm
 from langgraph_metathinker.tuning.fitting.regression import Ridge, as_line, logistic, rounded
 
 _VOTE_PENALTY, _MOVE_PENALTY = 4.0, 20.0
@@ -155,6 +155,8 @@ class StageFitter:
         rows = self.recorded((*tried, *((name, None) for name in untried)))
         if vote.state:
             rows, features = rows & vote.stands, move_features(*vote.state, forecasts)
+            for sizes in features.T[4 : 4 + len(tried)]:  # each attempt's output tokens
+                sizes *= rows.any() and sizes[rows].std() >= LEAST_SPREAD
         else:
             features = start_features(self._is_open, forecasts)
         return np.flatnonzero(rows), Ridge(features[rows], [_MOVE_PENALTY])
