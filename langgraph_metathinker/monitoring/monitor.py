@@ -69,9 +69,8 @@ class Monitor:
         rollout: float | None = None,
     ) -> None:
         self.log = as_log(log)
-        self.audit = next(
-            each for each in (audit, config and config.audit, DEFAULT_AUDIT) if each is not None
-        )
+        shares = audit, config.audit if config else None, DEFAULT_AUDIT
+        self.audit = next(share for share in shares if share is not None)
         self._ladder, self._baseline, self._rollout = ladder, ladder.by_name[baseline], rollout
         self._answer = answer
         self._judge = ladder.by_name.get((config and config.judge) or baseline, self._baseline)

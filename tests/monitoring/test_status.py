@@ -25,8 +25,15 @@ def test_the_saving_is_net_of_audits(config, log):
     assert found["baseline_cost"] == pytest.approx(10 * BIG_COST)
     assert found["summary"] == (
         "Spent $0.0028 on 10 requests and saved $0.011 (80%) net of $0.0014 for audits; "
-        "no loss is shown on triage so far."
+        "no loss past the target is shown on triage so far."
     )
+    assert found["advice"] == ["It is too soon to show that the loss on triage is within the target."]
+
+
+def test_audits_that_eat_the_saving_are_named(config, sqlite):
+    serve(deploy(config, sqlite, audit=1), range(2))
+    found = status(sqlite)
+    assert "more than the baseline would have" in found["summary"] and "Lower `audit`" in found["advice"][-1]
 
 
 @pytest.mark.parametrize(("measured", "audit"), [({"baseline_output_tokens": 500, "n": 100}, 0), ({}, 1)])

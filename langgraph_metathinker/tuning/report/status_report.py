@@ -13,6 +13,7 @@ COLUMNS = ("Feature", "State", "Requests", "Saved", "Loss (bound)", "Seconds", "
 LEGEND = (
     "Saved is net of audits. Loss is in points, with a 90% bound. Seconds are the median and the slowest 5%."
 )
+_RUNNING = ("live", "trial", "shadow")
 _MOST_NAMES = 5
 _MOST_LINES = 6
 
@@ -57,6 +58,10 @@ def advice(status: Status, log: str) -> list[str]:
     """What happened and what to do next, the most pressing first. `log` is what `--log` takes."""
     ranked = sorted(status.features, key=lambda each: (each.state != "reverted", not each.is_shown_good))
     lines = [f"{each.name}: {' '.join(told)}" for each in ranked if (told := list(_story(each, log)))]
+    if waiting := [each for each in _unproven(status.features) if _main_loss(each)]:
+        lines.append(f"It is too soon to show that the loss on {_names(waiting)} is within the target.")
+    if status.audit_cost and status.saving is not None and abs(status.saving) < status.audit_cost:
+        lines.append("Audits took most or all of the saving. Lower `audit` once you have seen enough.")
     if unknown := [each for each in status.features if each.state == "unknown"]:
         lines.append(
             f"The config does not know {_names(unknown)}, so the baseline answered "
@@ -121,24 +126,30 @@ def write_status_page(status: Status, log: str, path: Path) -> None:
 
 def _quality(features: Sequence[FeatureStatus]) -> str:
     reverted = [each for each in features if each.state == "reverted"]
-    running = [each for each in features if each.state in ("live", "trial", "shadow")]
+    running = [each for each in features if each.state in _RUNNING]
     good = [each for each in running if each.is_shown_good]
     doubted = [each for each in running if each.is_doubted]
-    unproven = [each for each in running if not (each.is_shown_good or each.is_doubted)]
+    unproven = _unproven(features)
     clauses = {
         "{} went back to the baseline": reverted,
         "quality looks worse on {}": doubted,
         "quality holds" if good == running and not reverted else "quality holds on {}": good,
-        "no loss is shown on {} so far": [each for each in unproven if _main_loss(each)],
+        "no loss past the target is shown on {} so far": [each for each in unproven if _main_loss(each)],
         "quality is not yet measured on {}": [each for each in unproven if not _main_loss(each)],
     }
     parts = [clause.format(_names(named)) for clause, named in clauses.items() if named]
     return ", and ".join(parts) or "no feature has a tuned policy, so quality is the baseline's"
 
 
+def _unproven(features: Sequence[FeatureStatus]) -> list[FeatureStatus]:
+    return [
+        each for each in features if each.state in _RUNNING and not (each.is_shown_good or each.is_doubted)
+    ]
+
+
 def _story(feature: FeatureStatus, log: str) -> Iterator[str]:
     if revert := feature.revert:
-        yield f"back on the baseline since {_when(revert['time'])}, when {FINDINGS[revert['cause']]}."
+        yield f"Back on the baseline since {_when(revert['time'])}, when {FINDINGS[revert['cause']]}."
         if revert["cause"] == "audits":
             audits = "its" if revert["latest"] == revert["audits"] else "its last"
             yield f"The policy was the odd one out in {revert['lost']} of {audits} {revert['latest']} audits."
@@ -146,7 +157,7 @@ def _story(feature: FeatureStatus, log: str) -> Iterator[str]:
         command = shlex.join(["metathinker", "lift", feature.name, "--log", log])
         yield f"Run tune again for a new config, or once the cause is fixed, run `{command}`."
         return
-    if feature.state in ("unknown", "baseline"):
+    if feature.state not in _RUNNING:
         return
     target = f"its target of {feature.max_loss:g} point{'s' * (feature.max_loss != 1)}"
     saving = feature.policy_saving
@@ -154,18 +165,15 @@ def _story(feature: FeatureStatus, log: str) -> Iterator[str]:
         if feature.state == "live":
             return
         saves = f", and the policy costs {saving:.0%} less" if saving else ""
-        yield f"the loss is shown to be within {target}{saves}. You can raise its `rollout` in the config."
+        yield f"The loss is shown to be within {target}{saves}. You can raise its `rollout` in the config."
     elif feature.is_doubted:
-        yield f"the loss looks larger than {target}. If that goes on, the guard will revert it."
+        yield f"The loss looks larger than {target}. If that goes on, the guard will revert it."
     elif saving is not None and saving <= 0:
-        yield f"the policy saved nothing in {count(feature.audits, 'audit')}."
-    elif loss := _main_loss(feature):
-        evidence = count(loss.n, "audit") if loss is feature.audited_loss else "the feedback"
-        yield f"{evidence} cannot yet show that the loss is within {target}. Leave it running."
-        if saving and feature.state == "shadow":
-            yield f"The policy would cost {saving:.0%} less."
-    else:
-        yield "nothing has measured its quality yet. Raise `audit` to get there sooner."
+        yield f"The policy saved nothing in {count(feature.audits, 'audit')}."
+    elif not _main_loss(feature):
+        yield "Nothing has measured its quality yet. Raise `audit` to get there sooner."
+    elif saving and feature.state == "shadow":
+        yield f"The policy would cost {saving:.0%} less."
     if feature.allowance:
         yield (
             f"The guard allows {feature.allowance:.1f} more points of difference from the baseline, "
