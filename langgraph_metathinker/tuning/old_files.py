@@ -17,7 +17,7 @@ UNNAMED = "model"
 
 _STYLES = {*BUILT_IN, DIRECT.name, "none"}
 # What versions 1 and 2 recorded as `prompts` when the user had no styles of their own.
-_BUILT_IN_PROMPTS = "49c013ca9fc3"
+BUILT_IN_PROMPTS = "49c013ca9fc3"
 
 Lines = list[tuple[int, Row]]
 
@@ -169,10 +169,15 @@ def _from_run(path: Path, lines: Lines) -> Lines:
     return list(rows.values())
 
 
+def upgrade_reasoning(old: Row) -> Row:
+    added = {"id": "", "feature": "", "group": "tuned", "candidate": None}
+    attempts = [upgrade_attempt(each) for each in old["attempts"]]
+    return added | old | {"usage": upgrade_usage(old["usage"]), "attempts": attempts}
+
+
 def _from_result(result: Row, settings: Row, models: Sequence[str], routers: Row) -> Row:
-    policy, added = result["policy"], {"id": "", "feature": "", "group": "tuned", "candidate": None}
-    reasoning = added | result["reasoning"] | {"usage": upgrade_usage(result["reasoning"]["usage"])}
-    reasoning["attempts"] = attempts = [upgrade_attempt(each) for each in reasoning["attempts"]]
+    policy, reasoning = result["policy"], upgrade_reasoning(result["reasoning"])
+    attempts = reasoning["attempts"]
     last = next((each for each in attempts if each["answer"] == reasoning["answer"]), None)
     name = policy.partition("@")[0].partition(":")[0]
     candidate, _, style = policy.rpartition("/")
@@ -201,7 +206,7 @@ def _from_result(result: Row, settings: Row, models: Sequence[str], routers: Row
 
 
 def _settings(old: Row) -> Row:
-    return {**old, "prompts": None if old.get("prompts") == _BUILT_IN_PROMPTS else old.get("prompts")}
+    return {**old, "prompts": None if old.get("prompts") == BUILT_IN_PROMPTS else old.get("prompts")}
 
 
 def _old_id(settings: Row, models: Sequence[str], **how: object) -> str:

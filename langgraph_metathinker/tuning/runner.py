@@ -33,6 +33,7 @@ from langgraph_metathinker.tuning.collected import (
     stored_response,
 )
 from langgraph_metathinker.tuning.files import Row
+from langgraph_metathinker.tuning.interrupted import Interrupted
 from langgraph_metathinker.tuning.journal import Journal, replies_of, request_keys, verdict_id
 from langgraph_metathinker.tuning.old_files import own_rows
 from langgraph_metathinker.tuning.policies import NONE, Conditions, PolicySpec
@@ -121,6 +122,7 @@ class Runner:
     ) -> None:
         self.conditions, self.limits, self.status = conditions, limits, RunStatus()
         self.journal = Journal(path, own_rows(path))
+        self._interrupted = Interrupted(path, conditions)
         self.last_faults: dict[str, Exception] = {}
         """By the name of a policy."""
         self._reference, self._stamp = reference, settings
@@ -196,17 +198,7 @@ class Runner:
                 raise
             bill.usage = reasoning["usage"]
             check_turn(reasoning)
-        reply = response_of(reasoning)
-        reply = replace(reply, is_auto="style" not in request.options, candidate=reply.candidate or names[0])
-        if policy.confidence:
-            reply = replace(reply, asked_confidence=True)
-        if reply.style == NONE and message:
-            calls = message_to_json(message).get("tool_calls", ())
-            is_all_said = len(reasoning["attempts"]) == 1 and not reasoning["stopped"]
-            reply = replace(
-                reply, text=message.text, tool_calls=calls, reasoning=None if is_all_said else reasoning
-            )
-        return stored_response(reply)
+        return self._stored(reasoning, message, policy, is_auto="style" not in request.options)
 
     async def grade(self, item: Item, reply: Response, reference: Response | None) -> Response:
         """The reply with its score. Raises if the checker or the judge gave no verdict."""
@@ -233,6 +225,30 @@ class Runner:
         """Record calls that were paid for and are of no use."""
         if usage["calls"]:
             self.journal.add(item.key, {"wasted": usage}, item.stored)
+
+    def _stored(
+        self, reasoning: Reasoning, message: AIMessage | None, policy: PolicySpec, is_auto: bool
+    ) -> Row:
+        reply = response_of(reasoning)
+        candidate = reply.candidate or policy.candidate or self.conditions.names[0]
+        reply = replace(reply, is_auto=is_auto, candidate=candidate)
+        if policy.confidence:
+            reply = replace(reply, asked_confidence=True)
+        if reply.style == NONE and message:
+            calls = message_to_json(message).get("tool_calls", ())
+            is_all_said = len(reasoning["attempts"]) == 1 and not reasoning["stopped"]
+            reply = replace(
+                reply, text=message.text, tool_calls=calls, reasoning=None if is_all_said else reasoning
+            )
+        return stored_response(reply)
+
+    def _left_over(self, item: Item, policy: PolicySpec, is_first: bool) -> Row | None:
+        is_reference = policy.name == self._reference.name and self.conditions.needs_reference(item.question)
+        roles = {"is_first": is_reference and is_first, "is_second": is_reference and not is_first}
+        if not (reasoning := self._interrupted.find(item.question, policy, **roles)):
+            return None
+        self.meter.settle(None, reasoning["usage"])
+        return self._stored(cast(Reasoning, reasoning), None, policy, is_auto=not policy.style)
 
     def _prepare(self, policies: Iterable[PolicySpec]) -> None:
         """Let a bad setting fail before anything is spent."""
@@ -347,7 +363,10 @@ class Runner:
                 return stored
             status.out_of_tokens |= status.tokens >= self.limits.max_total_tokens
             async with self._counting_faults(policy.candidate):
-                stored = {"id": id, **await self.ask(item, policy)}
+                stored = {
+                    "id": id,
+                    **(self._left_over(item, policy, is_first) or await self.ask(item, policy)),
+                }
             stored |= {"prices": prices} if (prices := given_prices(stored, self.conditions)) else {}
             self.journal.add(item.key, {"earlier": [stored]}, item.stored)
             return stored

@@ -189,3 +189,12 @@ def test_a_stored_file_opens_whole_and_resumes(name, file, arguments):
     after = graded(OUT)
     kept = [key for key in before if key[0] != "2"]
     assert [after[key] for key in kept] == [before[key] for key in kept]
+
+
+@pytest.mark.parametrize(("is_edited", "asked"), [(False, [BIG]), (True, [SMALL, BIG])])
+def test_a_reply_that_version_2_left_unfinished_is_used_for_the_same_question(is_edited, asked):
+    for suffix in ("", ".partial"):
+        Path(f"{OUT}{suffix}").write_bytes((STORED / f"interrupted-v2.jsonl{suffix}").read_bytes())
+    write_rows("sums.jsonl", sums(3)[::2] if is_edited else sums(2))
+    result, requests = run("collect", *LADDER)
+    assert (list(map(model_of, requests)), rows_of(result, "style")[SMALL]["n"]) == (asked, 2)
