@@ -4,13 +4,16 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import eq
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from langgraph_metathinker.answers import same_answer
+from langgraph_metathinker.chat_format import message_from_json
 from langgraph_metathinker.config import Config, Feature, write_config
 from langgraph_metathinker.selection.routers.router import write_router
+from langgraph_metathinker.tuning.collected import Response
 from langgraph_metathinker.tuning.fitting.fitter import Played, Target
 from langgraph_metathinker.tuning.policies import AUTO, NONE
 from langgraph_metathinker.tuning.statistics import accuracy_summary, best_mix, paired_difference
@@ -85,14 +88,27 @@ def _dollars(found: Assessment, cost: float) -> float | None:
 
 
 def _agreement(found: Assessment) -> float:
-    def agrees(played: Played) -> bool:
+    """What an audit will find if all is well. It sees one step of an agent, which may take its own path."""
+
+    def agrees(played: Played) -> float:
         replies = played.row.responses
         ours, theirs = replies.get(played.winner or ""), replies[found.fit.baseline]
         if ours is None or ours.answer is None or theirs.answer is None:
             return False
+        if steps := _steps(ours):
+            return sum(map(eq, steps, _steps(theirs))) / len(steps)
         return (ours.correct and theirs.correct) or same_answer(ours.answer, theirs.answer)
 
     return fmean(map(agrees, found.fit.held_out))
+
+
+def _steps(run: Response) -> list[Any]:
+    """Each reply of an agent's model: its calls, or else its text."""
+    replies = [message_from_json(each) for each in run.transcript if each["role"] == "assistant"]
+    return [
+        [(call["name"], call["args"]) for call in getattr(reply, "tool_calls", ())] or reply.text
+        for reply in replies
+    ]
 
 
 def _router_name(feature: str) -> str:

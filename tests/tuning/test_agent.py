@@ -10,6 +10,8 @@ import pytest
 from pytest import approx
 
 from langgraph_metathinker import ChatMetaThinker
+from langgraph_metathinker.config import read_config
+from langgraph_metathinker.monitoring.monitor import allowance
 from langgraph_metathinker.tuning.collected import read_collected
 from tests.docs_runner import ROOT, run_page
 from tests.mock_provider import Fail, Hang, MockProvider, Say
@@ -114,6 +116,15 @@ def test_every_call_is_counted_and_every_kind_of_request_goes_to_the_winner(monk
         model.invoke([("system", "Translate this into French."), ("user", "Hello")])
     assert list(map(model_of, provider.requests)) == [SMALL, SMALL, BIG]
     assert billed(provider.requests[:2]) == approx(feature["cost"])
+
+
+def test_audits_allow_for_an_agent_that_takes_another_good_path():
+    def script(request):
+        return f"The plan of {model_of(request)}." if "You plan" in request.text else "done"
+
+    assert feature_of(tune("run", 14, "--max-loss", 20, script=script)[0])["verdict"] == "deploy"
+    feature = read_config("tuned/metathinker.toml").features["my_agent.run"]
+    assert feature.agreement == 0.5 and allowance(feature) > 50
 
 
 def test_an_async_agent_may_give_a_score():
