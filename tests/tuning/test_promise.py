@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ProviderStrategy
 from langchain_core.messages import convert_to_messages
 from langchain_openai import ChatOpenAI
 from pytest import approx
@@ -116,7 +117,10 @@ def through_the_middleware(config):
 
     def send(body):
         system, *messages = convert_to_messages(body["messages"])
-        agent = create_agent(own, system_prompt=system, middleware=[middleware])
+        schema = ProviderStrategy(mock_app.ORDER | {"title": "Order"}) if "response_format" in body else None
+        agent = create_agent(
+            own, body.get("tools"), system_prompt=system, response_format=schema, middleware=[middleware]
+        )
         return agent.invoke({"messages": messages})["messages"][-1].text
 
     return send
@@ -140,16 +144,13 @@ def through_the_server(config):
     return send
 
 
-TEXT = ["labels", "unsure", "facts"]
-
-
 @pytest.mark.parametrize(
     ("entry", "names"),
     [
         (through_the_chat_model, mock_app.PROMPTS),
         (through_the_server, mock_app.PROMPTS),
-        (through_the_middleware, TEXT),
-        (through_the_graph, TEXT),
+        (through_the_middleware, mock_app.PROMPTS),
+        (through_the_graph, ["labels", "unsure", "facts"]),  # it takes no tools or schema with a request
     ],
 )
 def test_the_bill_is_within_a_tenth_of_the_promise(tuned, entry, names, monkeypatch):
