@@ -58,7 +58,7 @@ class Feature(Record):
     self_agreement: float | None = None
     """How often the baseline agreed with its own earlier reply, where the rows had no answers."""
     agreement: float | None = None
-    """How often the policy gave the baseline's answer or took its step, where rows had answers or outcomes."""
+    """How often the policy matched the baseline, where the rows had answers or outcomes. Audits do not."""
     baseline_output_tokens: float | None = None
     """The mean, thinking included. The request log estimates a request's cost at the baseline from it."""
 
