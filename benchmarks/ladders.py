@@ -45,9 +45,9 @@ class Outcome:
     calibration_error: float | None = None
 
 
-def halves(path: Path, keys: Sequence[str]) -> tuple[list[Collected], list[Collected]]:
+def halves(path: Path, keys: Sequence[str], seed: int = 0) -> tuple[list[Collected], list[Collected]]:
     rows = [replace(row, responses={key: row.responses[key] for key in keys}) for row in _read(path)]
-    random.Random(0).shuffle(rows)
+    random.Random(seed).shuffle(rows)
     return rows[: len(rows) // 2], rows[len(rows) // 2 :]
 
 
@@ -118,6 +118,15 @@ def simpleqa(folder: Path) -> None:
     print(f"  {fitted.words}")
 
 
+def splits(folder: Path) -> None:
+    """SimpleQA's router again on other halvings, to show how much one of them is luck."""
+    print_heading(f"SimpleQA, other halves, against {PRO}", *COLUMNS)
+    for seed in (1, 2, 3):
+        train, test = halves(folder / "models-simpleqa.jsonl", FIVE, seed)
+        router = fit(train, Target(max_loss=1), baseline=PRO).router
+        _print(str(router.cascade.caps), played(test, router), alone(test, PRO))
+
+
 def unfitted(folder: Path) -> None:
     """Every pair of the six models with the cheaper first, and each Qwen3 with thinking off and then on."""
     print_heading("Ladders with no router, at medium effort, against the last candidate alone", *COLUMNS)
@@ -161,7 +170,7 @@ def _print(name: str, outcome: Outcome, reference: Outcome, mix: dict[str, Outco
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (models, simpleqa, thinking, chemiq, unfitted)}
+    parts = {part.__name__: part for part in (models, simpleqa, splits, thinking, chemiq, unfitted)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--data", type=Path, default=RECORDED)

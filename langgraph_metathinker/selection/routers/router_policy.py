@@ -91,7 +91,9 @@ class RouterPolicy(Policy):
             features = start_features(is_open, [_forecast(view, name) for name in stage.moves])
             name, _, _ = self._best_move(view, stage, features)
         else:
-            name = self._best_by_forecast(replace(view, effort="low"), list(file.single.caps))
+            is_reweighed = file.by_effort and self.cost_weight is not None
+            names = file.arms if is_reweighed else file.single.caps
+            name = self._best_by_forecast(replace(view, effort="low"), list(names))
         accuracy, _ = view.memo["forecasts"][name]
         why = f"The router starts with {name}, which it expects to get {accuracy:.0%} of such requests right."
         return self._plan(view, *(self._stay(view, name) or (name, why)))

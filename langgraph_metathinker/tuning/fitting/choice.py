@@ -121,20 +121,16 @@ class Chooser:
         if self.by_effort == "softmax" and (embedded := self.embedded()):
             fitter, scores = self._fitter(cases, names, embedded), _fit_softmax(cases, names, embedded[1])
         elif embedding := self._if_embedding_tells(cases, fitter):
-            utility = embedding.by_forecast(weight).utility
-            over_sizes, _ = mean_and_error(utility - fitter.by_forecast(weight).utility)
-            over_singles = (
-                mean_and_error(utility - embedding.estimate(((name, None),), weight).utility)
-                for name in names
+            gain, _ = mean_and_error(
+                embedding.by_forecast(weight).utility - fitter.by_forecast(weight).utility
             )
-            is_worth_it = all(gain > _EMBEDDING_MARGIN * error for gain, error in over_singles)
-            fitter = embedding if is_worth_it and over_sizes > -_TIE else fitter
+            fitter = embedding if gain > -_TIE and len(_first_styles(embedding, weight)) > 1 else fitter
         if scores:
             lineup = tuple((name, None) for name in list(scores)[:MAX_ARMS])
             cascade = fitter.estimate(lineup, HIGH_EFFORT_DISCOUNT * weight)
         else:
             cascade = choose_lineup(fitter, HIGH_EFFORT_DISCOUNT * weight)
-        single = Cascade(caps=dict.fromkeys(names), cost_weight=weight)
+        single = Cascade(caps=dict.fromkeys(_first_styles(fitter, weight)), cost_weight=weight)
         file = self._file(cases, fitter, cascade.cascade(), single, names)
         return file.model_copy(update={"by_effort": True, "softmax": scores})
 
@@ -201,6 +197,14 @@ class Chooser:
             cascade=cascade,
             single=single,
         )
+
+
+def _first_styles(fitter: StageFitter, weight: float) -> list[str]:
+    """Every style, if choosing by the forecasts is clearly better than always the best one."""
+    alone = {name: fitter.estimate(((name, None),), weight).utility for name in fitter.arms}
+    best = max(alone, key=lambda name: np.nanmean(alone[name]))
+    gain, error = mean_and_error(fitter.by_forecast(weight).utility - alone[best])
+    return list(alone) if gain > _EMBEDDING_MARGIN * error else [best]
 
 
 def _forecast_errors(fitter: StageFitter) -> Vector:
