@@ -112,12 +112,13 @@ def _arguments(call: dict[str, Any]) -> str:
 
 
 def _offer(tools: Sequence[Tool]) -> str:
+    # It ends on the call. Told last to answer in plain words, SmolLM3 skips the tool and makes up its result.
     listed = "\n".join(map(_json, tools))
     return (
         f"You have these tools:\n<tools>\n{listed}\n</tools>\n\n"
-        "To use a tool, reply with only its name and arguments, like this:\n"
-        '<tool_call>\n{"name": "...", "arguments": {...}}\n</tool_call>\n'
-        "Its result comes back in <tool_response> tags. Then answer the user in plain words."
+        "If none of them fits the request, answer it yourself. For each tool call, reply with only a JSON "
+        "object with the tool's name and arguments, inside <tool_call></tool_call> XML tags:\n"
+        '<tool_call>\n{"name": "...", "arguments": {...}}\n</tool_call>'
     )
 
 
