@@ -5,7 +5,7 @@ import typer
 from langgraph_metathinker.cli import ask, evaluate, fit, offline, report, serve, sft, status, tune
 
 app = typer.Typer(
-    help="Decide how a model should think about each question.",
+    help="Decide how a model should think about each request.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
