@@ -1,7 +1,7 @@
 """Choose a policy's arms, its caps and its cost weight, so that it meets a target."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -124,13 +124,19 @@ class Search:
         """
         has_budget = self._target.max_cost is not None
         stake = found.mean_cost if has_budget else self._baseline.mean_cost - found.mean_cost
-        for factor in _SAFETY_FACTORS:
-            looser = tuple((name, cap and _round_up(cap * factor)) for name, cap in found.lineup)
-            weight = found.cost_weight * factor if has_budget else found.cost_weight / factor
-            moved = at(found.lineup if has_budget else looser, weight)
-            if abs(moved.mean_cost - found.mean_cost) <= _SAFETY_COST * stake and self._excess(moved) <= 0:
-                return moved
-        return found
+
+        def furthest(moves: Iterable[Estimated], start: Estimated) -> Estimated:
+            near = (each for each in moves if abs(each.mean_cost - found.mean_cost) <= _SAFETY_COST * stake)
+            return next((each for each in near if self._excess(each) <= 0), start)
+
+        # The weight goes first, since the last requests that it sends down are the worst buy.
+        weights = (found.cost_weight * (each if has_budget else 1 / each) for each in _SAFETY_FACTORS)
+        moved = furthest((at(found.lineup, weight) for weight in weights), found)
+        looser = (
+            tuple((name, cap and _round_up(cap * factor)) for name, cap in found.lineup)
+            for factor in (() if has_budget else _SAFETY_FACTORS)
+        )
+        return furthest((at(lineup, moved.cost_weight) for lineup in looser), moved)
 
     def _bisect(self, at: Callable[[float], Estimated], rounds: int) -> Iterator[Estimated]:
         """A higher cost weight gives a cheaper policy."""
