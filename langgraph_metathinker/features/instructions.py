@@ -4,17 +4,17 @@ Each gap in aligned prompts holds either data, such as a name or retrieved text,
 Prompts are split by their instructions, and each group is aligned again. In doubt they are split, since two
 features that pass for one share a policy that may suit only one of them.
 
-Counts alone cannot tell five instructions from five documents that are retrieved in turn. The words before a
+Counts alone cannot tell five instructions from five documents that are retrieved in turn. The words around a
 gap settle that, and only English ones are known.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from langgraph_metathinker.features.patterns import Pattern, Text
+from langgraph_metathinker.features.patterns import Text, is_name, read_pattern
 from langgraph_metathinker.features.templates import (
     MIN_VALUES,
     WORD,
@@ -55,6 +55,10 @@ _BEFORE_DATA = re.compile(
     rf"|(?:(?<![a-z]){_RETRIEVED}[^\n.:]{{0,30}}{_LABEL_END}|#+ [\w ]{{0,20}}{_RETRIEVED}[\w ]{{0,20}}\s+)"
     r"(?:.*\n+(?=[-*\[\d]))*(?:[^\n.]|\.(?! ))*\Z(?<!>)"
 )
+# "Answer from the text above."
+_AFTER_DATA = re.compile(
+    rf"(?i)\s*\n.{{0,80}}\b(?:(?:{_RETRIEVED}|{_FIELD}) above|above (?:{_RETRIEVED}|{_FIELD}))"
+)
 _BEFORE_TASK = re.compile(
     r"(?i)\b(?:task|instruction|job|goal|role|mode|action|rule|format|feature|prompt)s?\W*(?:is |number )?\Z"
 )
@@ -81,8 +85,10 @@ class _Gap(NamedTuple):
         """With `is_open`, any label counts as one of data."""
         is_task = bool(_BEFORE_TASK.search(before[-40:]))
         is_verb = re.search(r"(?:\A|[.!?] |\n)\Z", before[-2:]) and _AFTER_VERB.match(after)
-        is_data = (is_open and _LABEL.search(before[-20:])) or _BEFORE_DATA.search(
-            _CLOSING_TAG.split(before)[-1]
+        is_data = (
+            (is_open and _LABEL.search(before[-20:]))
+            or _BEFORE_DATA.search(_CLOSING_TAG.split(before)[-1])
+            or _AFTER_DATA.match(after[:200])
         )
         is_choice = is_task or bool(is_verb or _BEFORE_SUBJECT.search(before[-60:]))
         return cls(bool(is_data) and not is_task, is_task, is_choice, not before.rstrip(" ").endswith("\n"))
@@ -105,15 +111,25 @@ def find_templates(counts: Mapping[str, int], *, of_user: bool = False) -> list[
             pending += groups
         else:
             found.append(template)
-    # Chance can split a few texts off a template that they fit.
     common = [each for each in found if sum(counts[text] for text in each.texts) >= MIN_VALUES]
     rare = [each for each in found if sum(counts[text] for text in each.texts) < MIN_VALUES]
-    patterns = [Pattern(each.pattern) for each in common if not each.is_loose and not of_user]
-    return common + [each for each in rare if not any(_fits(each.texts, pattern) for pattern in patterns)]
+    hosts = [each for each in common if each.gaps and not each.is_loose and not of_user]
+    # Chance can split a few texts off a template that they fit, and an unusual name can split off many.
+    return [each for each in common if not _belongs(each, hosts, is_name)] + [
+        each for each in rare if not _belongs(each, hosts, lambda value: True)
+    ]
 
 
-def _fits(texts: Sequence[str], pattern: Pattern) -> bool:
-    return all(pattern.slots(Text(text)) is not None for text in texts)
+def _belongs(template: Template, hosts: Sequence[Template], may_vary: Callable[[str], bool]) -> bool:
+    """Whether all of its texts fit a template that has more of them."""
+    larger = (read_pattern(each.pattern) for each in hosts if len(each.texts) > len(template.texts))
+    return any(
+        all(
+            (values := pattern.slots(Text(text))) is not None and all(map(may_vary, values))
+            for text in template.texts
+        )
+        for pattern in larger
+    )
 
 
 def _split(template: Template, counts: Sequence[int], of_user: bool) -> list[list[str]]:

@@ -13,6 +13,7 @@ from langgraph_metathinker.features.patterns import Slot, is_name, write_pattern
 MIN_VALUES = 5
 """Fewer different texts than this in a gap do not show that it is a slot."""
 
+_RETRIEVED_BYTES = 100_000
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # in Thai, Japanese and Chinese each character counts as a word
 _LETTER = rf"[^\W{_UNSPACED}]"
 WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:(?:[-/.@+'’]|:(?=\d)){_LETTER}+)*")
@@ -65,6 +66,12 @@ class Template:
                 assert isinstance(before, Slot)
                 slot = slot.beside(before)
             joined.append(slot)
+        # Sentences between two fixed parts are retrieved text. The next may be longer, or have more lines.
+        for index, part in enumerate(joined):
+            if not (isinstance(part, Slot) and part.kind in ("line", "text")):
+                continue
+            if WORD.search(str(joined[index - 1])) and WORD.search(str(joined[index + 1])):
+                joined[index] = Slot("text", max(part.limit, _RETRIEVED_BYTES))
         return write_pattern(joined)
 
     @cached_property

@@ -233,3 +233,25 @@ def test_a_damaged_signature_names_its_feature(signature):
 def test_real_questions_are_one_feature(file):
     rows = read_rows(DATA / f"{file}.jsonl")[:600]
     assert set(group_requests([Request([HumanMessage(row["question"])]) for row in rows])[0]) == {"questions"}
+
+
+def test_an_unusual_name_does_not_make_a_feature():
+    people = ["Ann", "Bo Ek", "Carla Diaz", "Dmitri", "Eve O'Neil", "Fatima al-Sayed", "Gus"] * 6
+    prompts = ["You are helping {}. Label the message.", "{} is writing to us. Detect the language."]
+    log = [ask(prompt.format(each), "Hello") for prompt in prompts for each in people]
+    assert len(group_requests(log)[1]) == 2
+
+
+def test_a_few_documents_above_an_instruction_are_one_feature():
+    rng = random.Random(0)
+    documents = [sentence(rng) for _ in range(10)] * 4
+    log = [ask(f"{each}\n\nAnswer the question from the text above.", "Why?") for each in documents]
+    assert len(group_requests(log)[1]) == 1
+
+
+def test_retrieved_text_between_fixed_parts_may_grow_and_gain_lines():
+    def answering(text):
+        return ask(f"You are a support bot.\n<docs>\n{text}\n</docs>\nCite your sources.", "Why?")
+
+    log = log_of(lambda rng: answering(f"{sentence(rng)} {sentence(rng)}"))
+    assert recognised(log, answering("Note: bulk orders cost less.\nAsk for a quote.\n" * 100))
