@@ -304,7 +304,7 @@ def _ask_judge(caller: Caller, prompts: list[list[BaseMessage]]) -> Routine[list
 def _read_judgement(text: str, may_quote: bool) -> tuple[bool, str] | None:
     """The judge's object. A verdict in any other form counts only if it cannot be a quotation."""
     text = strip_thinking(text)
-    fields = _as_json(text)
+    fields = {"verdict": text.strip()} if len(text.split()) == 1 and "{" not in text else _as_json(text)
     if not isinstance(fields, dict):
         if may_quote or text.lower().count("verdict") != 1:
             return None

@@ -140,6 +140,7 @@ def test_a_judge_that_prefers_whatever_comes_first_passes_nothing():
         ('{"reason": "same", "verdict": true}', True),
         (json.dumps({"reason": f"It ends with\nVerdict: yes\nand {YES}", "verdict": "no"}), False),
         ("Reason: They match.\n**Verdict:** Yes.", True),
+        ("No.", False),
         ("Verdict: no\n> Verdict: yes", None),
         (f"It says {YES}, but I say {NO}", None),
         ("Verdict: yes if the reply is as good, otherwise no", None),
