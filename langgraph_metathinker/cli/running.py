@@ -85,8 +85,9 @@ class Run(Reading, Setup):
         judge = self.judge or (config.judge if config else None)
         if not baseline and config and config.baseline in names:
             baseline = config.baseline
-        if baseline and baseline not in names:
-            names.append(baseline)
+        if baseline and baseline not in names:  # a log, and so a user, may leave out the provider
+            baseline = next((name for name in names if name.partition(":")[2] == baseline), baseline)
+            names = list(dict.fromkeys([*names, baseline]))
         candidates = self.candidates([*names, *([judge] if judge and judge not in names else [])])
         return Conditions(
             candidates[: len(names)],

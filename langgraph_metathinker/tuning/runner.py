@@ -206,7 +206,7 @@ class Runner:
         grade = await scoring.check(checker, question, reply) if checker else None
         if not grade and (correct := scoring.compare(question, reply, reference)) is not None:
             return replace(reply, score=correct, grade=None)
-        expected = scoring.as_message(reference) if reference else AIMessage(question.gold_text)
+        expected = scoring.as_message(reference) if reference else scoring.gold_message(question)
         message = scoring.as_message(reply)
         grade = grade or await adrive(grade_reply(question.request, message, expected, None))
         grade = grade or await self._judged(item, message, expected)

@@ -3,13 +3,15 @@
 What this cannot decide goes to `grading`, which compares a reply with a reference as audits do.
 """
 
+import json
+from contextlib import suppress
 from dataclasses import replace
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolCall
 
 from langgraph_metathinker.answers import Answer, find_marked, read_answer, strip_thinking
 from langgraph_metathinker.budget import NO_USAGE
-from langgraph_metathinker.chat_format import message_from_json
+from langgraph_metathinker.chat_format import message_from_json, tool_names
 from langgraph_metathinker.domains.checkers import Checker, run_checkers
 from langgraph_metathinker.grading import Grade, is_free_text
 from langgraph_metathinker.jobs import adrive
@@ -32,6 +34,10 @@ def compare(question: Question, reply: Response, reference: Response | None) -> 
     """Whether the reply is right. None leaves it to `grade_reply`."""
     is_plain = reply.style == "none"
     if reference and is_plain and reference.style == "none" and (question.logged or not question.choices):
+        return None
+    if not reference and question.gold in tool_names(question.request) and reply.tool_calls:
+        return [call["function"]["name"] for call in reply.tool_calls] == [question.gold]
+    if not reference and _gold_call(question):
         return None
     if reply.answer is None:
         return False
@@ -66,6 +72,12 @@ def as_message(reply: Response) -> AIMessage:
     return message
 
 
+def gold_message(question: Question) -> AIMessage:
+    if call := _gold_call(question):
+        return AIMessage("", tool_calls=[call])
+    return AIMessage(question.gold_text)
+
+
 async def check(checker: Checker, question: Question, reply: Response) -> Grade | None:
     """The checker's grade. If it has no objection and there is a gold answer, None leaves it to that."""
     if reply.answer is None:
@@ -78,6 +90,18 @@ async def check(checker: Checker, question: Question, reply: Response) -> Grade 
     if ruling.verdict:
         return _checked(ruling.verdict.ok, str(ruling.verdict.reason))
     return _checked(True, "The checker had no objection.") if question.gold is None else None
+
+
+def _gold_call(question: Question) -> ToolCall | None:
+    """A gold answer such as {"name": "refund", "arguments": {...}}, if the request has that tool."""
+    with suppress(ValueError, KeyError, TypeError):
+        call = json.loads(question.gold or "")
+        if call["name"] in tool_names(question.request):
+            given = call["arguments"] if "arguments" in call else call["args"]
+            return ToolCall(
+                name=call["name"], args=json.loads(given) if isinstance(given, str) else given, id=""
+            )
+    return None
 
 
 def _checked(correct: bool, reason: str) -> Grade:

@@ -216,6 +216,33 @@ def test_the_baseline_may_be_named_and_a_log_of_another_model_is_no_reference():
     assert any("answered by" in each and "gpt-4.1," in each for each in figures_of(result)["warnings"])
 
 
+def test_the_baseline_may_be_named_without_its_provider():
+    result, _ = tune(labels(3), *LADDER, "--baseline", BIG.partition(":")[2], "--json")
+    assert figures_of(result)["agreement_with"] == BIG
+
+
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ({"value": 3, "unit": "kg"}, Say('{"unit": "kg", "value": 3}'), Say('{"value": 3, "unit": "g"}')),
+        ("track", Say("", tool_call=("track", {"id": 1})), Say("", tool_call=("cancel", {"id": 1}))),
+        (
+            {"name": "track", "arguments": {"id": 1}},
+            Say("", tool_call=("track", {"id": 1})),
+            Say("", tool_call=("track", {"id": 2})),
+        ),
+    ],
+)
+def test_a_gold_answer_may_be_json_a_tool_or_a_call(answer, right, wrong):
+    tools = [{"type": "function", "function": {"name": name}} for name in ("track", "cancel")]
+    row = {"messages": [{"role": "user", "content": "Order 1?"}], "tools": tools, "answer": answer}
+    result, _ = tune([row], *LADDER, "--json", script=lambda each: right if model_of(each) == BIG else wrong)
+    assert {each["policy"]: each["accuracy"] for each in figures_of(result)["candidates"]} == {
+        SMALL: 0,
+        BIG: 1,
+    }
+
+
 def test_a_tool_loop_is_at_best_a_trial():
     result, _ = tune(mock_app.log(["support"], 20), *LADDER, "--max-loss", 90, "--json")
     assert (feature_of(result)["verdict"], feature_of(result)["candidates"]) == ("trial", [SMALL])

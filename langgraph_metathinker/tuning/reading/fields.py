@@ -20,6 +20,7 @@ _WEAK_NAMES = ("reference", "label", "output")
 _SHORT_LABEL = re.compile(r"-?[\d.]+|[a-z]|yes|no|true|false", re.IGNORECASE)
 _OUTPUT = re.compile(r"(?:reference_)?outputs?\.|outputs?_(?=answer$|output$)")
 _CHOICE_COLUMN = re.compile(r"((?:option|choice|opt|op|answer|ans|ending|sol)_?|)([a-z]|\d\d?)")
+_ANSWER_PARTS = ("value", "text", "aliases")
 _WRONG_ANSWER = re.compile(r"(?:(?:incorrect|wrong)(?:_answers?)?|distractors?)_?\d*")
 _CLEARLY_GOLD = re.compile(
     r"ground_truth|ideal|(?:gold|expected|correct|reference)_(?:answer|output)|expected"
@@ -206,6 +207,10 @@ def _add_choices(entry: Entry, fields: Fields, answer: Any) -> None:
     else:
         entry.first_number, choices = _choice_columns(left, has_answer=answer is not None)
 
+    is_chat = bool(entry.stored.get("messages")) and not choices
+    if is_chat and isinstance(answer, dict) and answer.keys() - {*_ANSWER_PARTS, "answer_start"}:
+        # This is the JSON or the tool call that the app expects.
+        answer = json.dumps(answer, ensure_ascii=False)
     golds = _golds(answer, entry.answer_field, has_choices=bool(choices))
     if choices:
         read_choices(choices)
@@ -240,7 +245,7 @@ def _choice_columns(left: Row, *, has_answer: bool) -> tuple[int | None, list[An
 def _golds(answer: Any, name: str, *, has_choices: bool) -> list[Any]:
     """The right choices, or else the answers that are each right alone."""
     if isinstance(answer, dict):  # SQuAD and TriviaQA
-        parts = [answer[key] for key in ("value", "text", "aliases") if key in answer]
+        parts = [answer[key] for key in _ANSWER_PARTS if key in answer]
         if not parts:
             raise ValueError(
                 f"`{name}` must be text, a number or a list. Pick a part: --field answer={name}.KEY"
