@@ -67,11 +67,11 @@ class Template:
                 slot = slot.beside(before)
             joined.append(slot)
         # Sentences between two fixed parts are retrieved text. The next may be longer, or have more lines.
-        for index, part in enumerate(joined):
-            if not (isinstance(part, Slot) and part.kind in ("line", "text")):
+        for index, gap in enumerate(joined):
+            if not (isinstance(gap, Slot) and gap.kind in ("line", "text")):
                 continue
             if WORD.search(str(joined[index - 1])) and WORD.search(str(joined[index + 1])):
-                joined[index] = Slot("text", max(part.limit, _RETRIEVED_BYTES))
+                joined[index] = Slot("text", max(gap.limit, _RETRIEVED_BYTES))
         return write_pattern(joined)
 
     @cached_property
