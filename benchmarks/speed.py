@@ -91,9 +91,8 @@ def overhead() -> None:
     for title, request in REQUESTS.items():
         compare(title, {"ChatMetaThinker": call_of(ours, *request), "the model": call_of(Fixed(), *request)})
     for name, build in builders.items():
-        print(
-            f"{CONCURRENT} one-second calls at once, {name}: {asyncio.run(at_once(build(Fixed(seconds=1)))):.1f} s"
-        )
+        seconds = asyncio.run(at_once(build(Fixed(seconds=1))))
+        print(f"{CONCURRENT} one-second calls at once, {name}: {seconds:.1f} s")
 
 
 def serve(addresses: Any) -> None:

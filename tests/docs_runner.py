@@ -87,7 +87,7 @@ def _run_shell(code, stack):
     """A job that the block leaves in the background lasts until the end of the page."""
     commands = re.sub(r"^pip .*", "", code, flags=re.M)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    output = stack.enter_context(TemporaryFile("w+"))
+    output = stack.enter_context(TemporaryFile("w+"))  # noqa: SIM115
     shell = subprocess.Popen(
         ["bash", "-ec", commands],
         env=os.environ | {"PATH": path, "PYTHONPATH": str(ROOT), "COLUMNS": "110"},

@@ -1,7 +1,6 @@
 """`messages` mode carries the reply once and nothing else. `custom` mode carries progress."""
 
 import pytest
-from langchain_core.messages import AIMessageChunk
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from pydantic import TypeAdapter
