@@ -46,7 +46,7 @@ def drive(steps: Routine[T]) -> T:
         try:
             resume, result = steps.send, job.run()
         except Exception as error:
-            resume, result = steps.throw, error  # type: ignore[assignment]
+            resume, result = steps.throw, error
 
 
 async def adrive(steps: Routine[T]) -> T:
@@ -59,7 +59,7 @@ async def adrive(steps: Routine[T]) -> T:
         try:
             resume, result = steps.send, await job.arun()
         except Exception as error:
-            resume, result = steps.throw, error  # type: ignore[assignment]
+            resume, result = steps.throw, error
 
 
 def function_job(function: Callable[[], Any]) -> Job:

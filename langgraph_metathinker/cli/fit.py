@@ -80,7 +80,8 @@ def fit(
         by_effort = are_styles and max_cost is None and max_loss is None and baseline is None
         if method == "softmax" and not by_effort:
             raise ValueError(
-                "--method softmax chooses among one model's styles, with no --max-cost, --max-loss or --baseline."
+                "--method softmax chooses among one model's styles. "
+                "It takes no --max-cost, --max-loss or --baseline."
             )
         with err.status(f"Fitting on {len(rows):,} questions"):
             fitted = fitter.fit(
