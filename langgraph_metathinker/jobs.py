@@ -45,7 +45,7 @@ def drive(steps: Routine[T]) -> T:
             return end.value  # type: ignore[no-any-return]
         try:
             resume, result = steps.send, job.run()
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             resume, result = steps.throw, error
 
 
@@ -58,7 +58,7 @@ async def adrive(steps: Routine[T]) -> T:
             return end.value  # type: ignore[no-any-return]
         try:
             resume, result = steps.send, await job.arun()
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             resume, result = steps.throw, error
 
 

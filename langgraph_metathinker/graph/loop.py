@@ -5,6 +5,7 @@ nodes of a graph, which can be paused, resumed and drawn.
 """
 
 import logging
+from asyncio import CancelledError
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -17,7 +18,7 @@ from langgraph_metathinker.answers import strip_thinking
 from langgraph_metathinker.domains.checkers import Checker, Ruling, run_checkers
 from langgraph_metathinker.graph.context import Context
 from langgraph_metathinker.graph.linear import reason
-from langgraph_metathinker.graph.respond import charged, failure, respond
+from langgraph_metathinker.graph.respond import charged, failure, log_cancelled, respond
 from langgraph_metathinker.graph.search import create_search
 from langgraph_metathinker.graph.task import Task
 from langgraph_metathinker.jobs import Job, OutOfTime, Routine, drive
@@ -138,7 +139,11 @@ def attempt(context: Context, turn: Turn, engine: Engine) -> Routine[Turn]:
         timeout = min(DEFAULT_TIMEOUT, (context.budget(turn).max_seconds - turn["usage"]["seconds"]) / 2)
     is_reply = policy.is_sure_to_be_reply(view, rung.name)
     task = Task(context, view, is_reply=is_reply, has_fallback=has_fallback, timeout=timeout)
-    turn = yield from engine(task, turn)
+    try:
+        turn = yield from engine(task, turn)
+    except CancelledError as error:
+        log_cancelled(context, charged(turn, task.last_caller) if task.last_caller else turn, error)
+        raise
 
     last = turn["attempts"][-1] if len(turn["attempts"]) > turn["checked"] else None
     if not (last and turn["stopped"] == "error" and last["outcome"] == "error"):

@@ -1,8 +1,10 @@
 """End the turn with one message and its record."""
 
+from asyncio import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from uuid import uuid4
 
 from langchain_core.messages import AIMessage
 
@@ -62,8 +64,13 @@ def failure(context: Context, turn: Turn, error: Exception) -> Exception:
     return error
 
 
+def log_cancelled(context: Context, turn: Turn, error: CancelledError) -> None:
+    """Log what a turn spent before the app left. A graph may resume it, so the row has an id of its own."""
+    _log(context, turn, None, summarize({**turn, "id": str(uuid4())}, Decision("no_answer")), error)
+
+
 def _log(
-    context: Context, turn: Turn, reply: AIMessage | None, reasoning: Reasoning, error: Exception | None
+    context: Context, turn: Turn, reply: AIMessage | None, reasoning: Reasoning, error: BaseException | None
 ) -> None:
     if (monitor := context.settings.monitor) and not context.audited:
         request = replace(context.request, options=turn["options"])

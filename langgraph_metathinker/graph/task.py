@@ -45,6 +45,7 @@ class Task:
     """Another candidate takes over if this one is down."""
     timeout: float | None
     met_outage: bool = False
+    last_caller: Caller | None = None
     seen: set[str] = field(default_factory=set)
     """The states in a search's tree, so that no step has to describe them all again."""
 
@@ -72,7 +73,7 @@ class Task:
         return Request((), settings=kept) if kept else None
 
     def caller(self, turn: Turn, config: RunnableConfig | None = None) -> Caller:
-        caller = self.context.caller(turn)
+        caller = self.last_caller = self.context.caller(turn)
         caller.config, caller.timeout = config or caller.config, self.timeout
         if self.has_fallback:
             caller.rung = self.context.settings.impatient[caller.rung.name]

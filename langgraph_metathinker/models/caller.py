@@ -294,9 +294,12 @@ class Caller:
             self.last_call = RunningCall(model, plan.call.messages, take_spare_call, plan.delivery())
             running.append(self.last_call)
             jobs.append(self.last_call.job(self._config_for(plan), seconds))
-        results: list[AIMessage | Exception] = yield together(jobs, seconds, self.timeout)
-        for plan, sent, result in zip(plans, running, results, strict=True):
-            self._own = add_usage(self._own, sent.usage(plan.rung, result))
+        results: list[AIMessage | Exception] = [OutOfTime()] * len(jobs)
+        try:
+            results = yield together(jobs, seconds, self.timeout)
+        finally:  # a call that is cancelled is billed like one that is late
+            for plan, sent, result in zip(plans, running, results, strict=True):
+                self._own = add_usage(self._own, sent.usage(plan.rung, result))
         return [
             result if isinstance(result, Exception) else plan.read(result)
             for plan, result in zip(plans, results, strict=True)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 import time
+from asyncio import CancelledError
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -96,13 +97,15 @@ class Monitor:
         reply: AIMessage | None,
         reasoning: Reasoning,
         conversation: str,
-        error: Exception | None,
+        error: BaseException | None,
         style_bare: bool,
     ) -> None:
         """Log a turn that has ended, and perhaps audit it. This returns at once, and never raises."""
         try:
             row = self._row(request, reasoning, is_answered=reply is not None)
             row |= {"conversation": _digest(conversation), "error": error and type(error).__name__}
+            if isinstance(error, CancelledError):  # the app left, which is no model's fault
+                row |= {"outcome": "cancelled", "has_fault": False, "error": None}
             is_audited = self._draws_audit(reasoning["feature"], row)
             if is_audited or self.log.text:  # the app may change these while they wait
                 request = replace(request, messages=[message.model_copy() for message in request.messages])

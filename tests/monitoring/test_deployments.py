@@ -1,8 +1,10 @@
 """A deployment as its users run it, through each entry point, on a provider over HTTP."""
 
+import asyncio
 import json
 import re
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, aclosing, closing
 from unittest.mock import Mock
 
 import pytest
@@ -23,8 +25,8 @@ from langgraph_metathinker import (
 )
 from langgraph_metathinker.integrations.server.app import create_app
 from tests.docs_runner import run_page
-from tests.integrations.support import EGGS, PUZZLE, SKETCH
-from tests.mock_provider import MockProvider, Say
+from tests.integrations.support import EGGS, PUZZLE, SKETCH, both_ways
+from tests.mock_provider import Hang, MockProvider, Say, wait_until
 from tests.monitoring.app import PRICES, command, right, status, wrong_on
 
 PROMPTS = {
@@ -258,3 +260,51 @@ def test_from_the_log_through_tune_and_back(tmp_path, sqlite, monkeypatch):
     assert [each["candidate"] for each in last] == [big, small]
     assert [features[each["feature"]]["state"] for each in last] == ["reverted", "live"]
     assert features[last[0]["feature"]]["audits"] <= 30
+
+
+def assert_one_cancelled_request(log):
+    def rows():
+        flush()
+        with closing(sqlite3.connect(log)) as database:
+            return database.execute("SELECT outcome, has_fault, cost FROM metathinker_requests").fetchall()
+
+    wait_until(rows)
+    ((outcome, has_fault, cost),) = rows()
+    assert (outcome, has_fault) == ("cancelled", False)
+    assert status(log)["cost"] == pytest.approx(cost) and cost > 0
+
+
+@pytest.mark.parametrize(
+    "create",
+    [
+        ChatMetaThinker,
+        lambda candidates, log: create_metathinker(candidates, log=log),
+        lambda candidates, log: create_agent(
+            candidates[0].model, middleware=[MetaThinkerMiddleware(candidates=candidates, log=log)]
+        ),
+    ],
+    ids=["chat model", "graph", "middleware"],
+)
+async def test_a_cancelled_request_is_logged_with_its_cost(create, sqlite):
+    with MockProvider(Hang()) as provider:
+        app = create(candidates=ladder(provider), log=sqlite)
+        call = asyncio.create_task(
+            app.ainvoke(asked(1) if create is ChatMetaThinker else {"messages": asked(1)})
+        )
+        await asyncio.to_thread(wait_until, lambda: provider.requests)
+        call.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await call
+        await asyncio.to_thread(assert_one_cancelled_request, sqlite)
+
+
+@both_ways
+async def test_a_stream_that_is_left_early_is_logged_with_its_cost(way, sqlite):
+    with MockProvider(Say("word " * 500, delay=0.02)) as provider:
+        model = ChatMetaThinker(candidates=ladder(provider), log=sqlite)
+        if way == "sync":
+            next(model.stream(asked(1)))
+        else:
+            async with aclosing(model.astream(asked(1))) as chunks:
+                await anext(chunks)
+        await asyncio.to_thread(assert_one_cancelled_request, sqlite)
