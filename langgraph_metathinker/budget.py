@@ -99,6 +99,17 @@ def subtract_usage(total: Usage, parts: Sequence[Usage]) -> Usage:
     return cast(Usage, left | {"estimated": total["estimated"]})
 
 
+def left_of(limits: Mapping[str, Any], spent: Usage) -> dict[str, Any]:
+    """What remains of a budget's named limits. One that is used up is negative, as 0 would mean none."""
+    used = {
+        "max_tokens": spent["input_tokens"] + spent["output_tokens"],
+        "max_calls": spent["calls"],
+        "max_seconds": spent["seconds"],
+        "max_cost": spent["cost"] or 0,
+    }
+    return {name: limit and (limit - used[name] or -1) for name, limit in limits.items()}
+
+
 def usage_metadata(usage: Usage) -> "UsageMetadata":
     """The token counts in the form that LangChain's messages carry."""
     return {

@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 
-from langgraph_metathinker.budget import NO_LIMITS, Budget
+from langgraph_metathinker.budget import NO_LIMITS, Budget, Usage, left_of
 from langgraph_metathinker.candidates import Candidate
 from langgraph_metathinker.domains.base import Domain
 from langgraph_metathinker.features import conversation_key, label
@@ -50,6 +50,8 @@ class Context:
     max_attempts: int | None = None
     audited: Group | None = None
     """The side that an audit asks for. Such a turn is not logged, and moves no conversation."""
+    spent: Usage | None = None
+    """What an agent's earlier calls have used of the budget, since the user's last message."""
 
     @property
     def keeps_request(self) -> bool:
@@ -122,6 +124,7 @@ class Context:
         given, is_app = self.settings.budget, self.keeps_request or turn["is_plain"]
         named = given.model_dump(exclude_unset=True) if given else {}
         named |= turn["options"].get("budget", {})
+        named = left_of(named, self.spent) if self.spent else named
         default = NO_LIMITS if is_app and not self.style(turn).search else _DEFAULT_BUDGET
         return default.model_copy(update=named) if named else default
 

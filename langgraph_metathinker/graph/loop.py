@@ -15,6 +15,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 
 from langgraph_metathinker.answers import strip_thinking
+from langgraph_metathinker.budget import Usage
 from langgraph_metathinker.domains.checkers import Checker, Ruling, run_checkers
 from langgraph_metathinker.graph.context import Context
 from langgraph_metathinker.graph.linear import reason
@@ -58,6 +59,7 @@ def run(
     send: Send | None = None,
     id: str | None = None,
     audited: Group | None = None,
+    spent: Usage | None = None,
 ) -> Routine[AIMessage]:
     """Answer a request. The record is in the reply's `response_metadata["reasoning"]`.
 
@@ -68,14 +70,16 @@ def run(
         Exception: The provider's own, if no candidate answered. It has the record as `reasoning`.
     """
     request = request if audited else with_system_prompt(settings, request)
-    context = Context(settings, request, config, style_bare, on_chunk, send, audited=audited)
+    context = Context(settings, request, config, style_bare, on_chunk, send, audited=audited, spent=spent)
     turn = new_turn(options=settings.read_options(request.options), **({"id": id} if id else {}))
     while not (turn := (yield from analyze(context, turn)))["done"]:
         engine = partial(run_subgraph, _search()) if context.style(turn).search else reason
         turn = yield from attempt(context, turn, engine)
         if (turn := (yield from check(context, turn)))["done"]:
             break
-    message, reasoning, structured = yield from respond(context, turn)
+    # An agent that has used up its budget ends with a message, unless it must call a tool or fill a schema.
+    may_end = spent and not (request.has_schema or request.settings.get("tool_choice"))
+    message, reasoning, structured = yield from respond(context, turn, must_reply=not may_end)
     message.response_metadata["reasoning"] = reasoning
     if settings.formatter:
         message.additional_kwargs["parsed"] = structured

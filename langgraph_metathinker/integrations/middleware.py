@@ -94,6 +94,7 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
         candidates: The models, cheapest first. They replace the agent's own, and get its requests as they
             were written. With neither these nor a config, the model is left alone and a style is chosen.
         styles: Names and Style objects, none of them a search, whose instructions may be added.
+        budget: Limits for all of the agent's model calls in a turn. Time in tools does not count.
 
     The other arguments are those of `create_metathinker`.
 
@@ -161,9 +162,10 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
         uses_own_model = is_spare or not self._has_candidates
         settings = yield from self._settings_for(step.model, uses_own_model)
         config, sender = get_config(), _Sender(step, handler, uses_own_model)
-        request = _request(step, config)
+        request, before = _request(step, config), cast(Any, step.state).get("reasoning_style")
+        spent = before.get("turn_usage") if before else None
         try:
-            reply = yield from loop.run(settings, request, config, send=sender.job)
+            reply = yield from loop.run(settings, request, config, send=sender.job, spent=spent)
         except Exception:
             _failed_steps.setdefault(id(step.state), step)
             raise
@@ -172,7 +174,7 @@ class MetaThinkerMiddleware(AgentMiddleware[StyledState, Any, Any]):
         # The agent's messages are stored and shown, so they keep no text that was not the reply.
         blanked = [{**attempt, "text": ""} for attempt in reasoning["attempts"]]
         reply.response_metadata["reasoning"] = {**reasoning, "attempts": blanked}
-        turn = _summed_up(cast(Any, step.state).get("reasoning_style"), reply, reasoning)
+        turn = _summed_up(before, reply, reasoning)
         return ExtendedModelResponse(sender.response_with(reply), Command(update={"reasoning_style": turn}))
 
     def _settings_for(self, model: Any, uses_own_model: bool) -> Routine[Settings]:

@@ -11,7 +11,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
-from langgraph_metathinker import Candidate, MetaThinkerMiddleware, Price
+from langgraph_metathinker import Budget, Candidate, MetaThinkerMiddleware, Price
 from langgraph_metathinker.styles import BUILT_IN
 from tests.integrations.strict_providers import STRICT, strict
 from tests.integrations.support import EGGS, POEM, both_ways, invoke, thread
@@ -231,3 +231,19 @@ def test_call_ids_that_are_long_or_repeated_are_replaced(name):
     with strict(name, "Done.") as (_, model):
         result = agent_with([thinking(model, "a")]).invoke({"messages": history}, thread())
     assert result["messages"][-1].text == "Done." and result["messages"][3].tool_calls[0]["id"] == "call_0"
+
+
+@pytest.mark.parametrize("limit", [{"max_calls": 3}, {"max_tokens": 3000}, {"max_cost": 0.006}])
+def test_a_budget_holds_for_the_agents_whole_turn(provider, limit):
+    provider.script = lambda request: Say("", 300, tool_call=("look", {"name": str(len(request.messages))}))
+    middleware = MetaThinkerMiddleware(candidates=ladder(provider)[:1], budget=Budget(**limit))
+    agent = create_agent(provider.model(), [look], middleware=[middleware], checkpointer=InMemorySaver())
+    for _ in range(2):
+        result = agent.invoke({"messages": [("user", EGGS)]}, {**thread(), "recursion_limit": 60})
+        reply, usage = result["messages"][-1], result["reasoning_style"]["turn_usage"]
+        ((name, most),) = limit.items()
+        tokens = usage["input_tokens"] + usage["output_tokens"]
+        assert (
+            0 < {"max_calls": usage["calls"], "max_tokens": tokens, "max_cost": usage["cost"]}[name] <= most
+        )
+        assert reply.response_metadata["reasoning"]["stopped"] == name and not reply.tool_calls
