@@ -117,7 +117,7 @@ class AppPolicy(Policy):
         if last["outcome"] == "error":
             # A lower candidate would refuse a bad request too, and the app needs that error.
             lower = self.highest_untried(view) if last.get("outage") and not standing else None
-            return next(iter(higher), lower)
+            return next(iter(higher), lower or self._only_skipped_above(view, last))
         if two_agree(view.attempts):
             return None
         has_room = len(view.attempts) < MAX_ATTEMPTS[view.effort]
@@ -134,6 +134,12 @@ class AppPolicy(Policy):
         if is_below and (was_only_tried or wants_vote):
             return higher[0]
         return name if wants_vote and has_room else None
+
+    def _only_skipped_above(self, view: TurnView, last: Attempt) -> str | None:
+        """A candidate that is being left alone may be back, and is worth a call before the turn fails."""
+        called = {each["candidate"] for each in view.attempts if each["usage"]["calls"]}
+        above = self.names[self.names.index(str(last["candidate"])) + 1 :]
+        return next((name for name in reversed(above) if name not in called), None)
 
 
 def _style_of(attempt: Mapping[str, Any], view: TurnView) -> Style:

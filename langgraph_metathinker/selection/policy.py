@@ -81,7 +81,7 @@ class Policy:
         if last is None:
             return "The turn was ended before its first attempt." if is_over else None
         # An app needs a reply, so for its request a provider's fault does not use up the one attempt.
-        may_fail_over = view.is_plain and last["outcome"] == "error"
+        may_fail_over = (view.is_plain or not view.request.is_bare) and last["outcome"] == "error"
         if view.effort == "low" and not may_fail_over:
             return "Low effort makes one attempt."
         return self.enough(view) or ("The turn was ended early." if is_over else None)

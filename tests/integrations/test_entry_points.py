@@ -310,3 +310,18 @@ def test_no_reply_from_any_candidate_is_an_error(start):
     ask, _ = start(small=Fail(401), large=Fail(401))
     with pytest.raises(openai.APIStatusError):
         ask(TICKET)
+
+
+@everywhere
+def test_a_candidate_that_is_left_alone_is_asked_before_the_turn_fails(start):
+    ask, requests = start(
+        small=["small's", Fail(503)], large=[Fail(429, headers={"Retry-After": "20"}), "back"]
+    )
+    assert [ask(TICKET).text for _ in range(2)] == ["small's", "back"]
+    assert asked(requests) == ["large", "small", "small", "large"]
+
+
+@everywhere
+def test_an_apps_request_in_a_style_fails_over_at_low_effort(start):
+    ask, _ = start(small=Fail(404, code="model_not_found"), effort="low", styles=["cot"])
+    assert ask(TICKET).text == "large's"
