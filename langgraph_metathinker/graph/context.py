@@ -97,7 +97,8 @@ class Context:
                 return False
         elif route.start:
             return route.style != NONE
-        return settings.wants_styles or (self.style_bare and self.request.is_bare)
+        is_wanted = settings.wants_styles or (self.style_bare and self.request.is_bare)
+        return is_wanted and list(settings.styles) != [NONE.name]
 
     def route(self, turn: Turn) -> AppPolicy:
         settings = self.settings

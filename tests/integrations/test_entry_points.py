@@ -325,3 +325,13 @@ def test_a_candidate_that_is_left_alone_is_asked_before_the_turn_fails(start):
 def test_an_apps_request_in_a_style_fails_over_at_low_effort(start):
     ask, _ = start(small=Fail(404, code="model_not_found"), effort="low", styles=["cot"])
     assert ask(TICKET).text == "large's"
+
+
+@everywhere
+@pytest.mark.parametrize("messages", [TICKET, [user(EGGS)]], ids=["app", "bare"])
+def test_with_only_none_on_offer_nothing_is_added(start, messages):
+    ask, requests = start(styles=["none"])
+    assert ask(messages).reasoning["style"] == "none"
+    assert [request.body for request in requests] == [
+        {"model": "large", "messages": messages, "stream": False}
+    ]
