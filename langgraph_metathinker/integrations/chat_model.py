@@ -5,17 +5,20 @@ import logging
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import LangSmithParams, ModelProfile
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
-from langchain_core.output_parsers import JsonOutputParser, PydanticOutputParser
+from langchain_core.output_parsers import (
+    BaseCumulativeTransformOutputParser,
+    JsonOutputParser,
+    PydanticOutputParser,
+)
 from langchain_core.outputs import Generation
 from langchain_core.runnables import (
     Runnable,
     RunnableConfig,
-    RunnableLambda,
     RunnableMap,
     RunnablePassthrough,
 )
@@ -30,6 +33,7 @@ from langgraph_metathinker.graph.respond import labels
 from langgraph_metathinker.jobs import Routine
 from langgraph_metathinker.models.providers import Provider, providers_of
 from langgraph_metathinker.models.relay import OnChunk, Relay, label_run
+from langgraph_metathinker.models.replies import Reply
 from langgraph_metathinker.request import Request
 from langgraph_metathinker.settings import Settings, load_settings
 from langgraph_metathinker.vocabulary import Effort, unknown
@@ -147,19 +151,10 @@ class ChatMetaThinker(Relay):
         traced = {"kwargs": {"method": kwargs.get("method")}, "schema": schema}
         model = self.bind(structured_output={"schema": schema, **kwargs}, ls_structured_output_format=traced)
         is_class = isinstance(schema, type) and is_basemodel_subclass(schema)
-        reader = PydanticOutputParser[Any](pydantic_object=schema) if is_class else JsonOutputParser()
-
-        def parse(message: AIMessage) -> Any:
-            text = to_json(message.tool_calls[0]["args"]).decode() if message.tool_calls else message.text
-            if not message.tool_calls and text.lstrip().startswith(("{", "[")):
-                _require_whole_json(text)
-            return reader.parse_result([Generation(text=text)])
-
+        parser = _StructuredParser(model_class=schema if is_class else None, arguments=kwargs)
         if not include_raw:
-            return model | RunnableLambda(parse)
-        parsed = RunnablePassthrough.assign(
-            parsed=itemgetter("raw") | RunnableLambda(parse), parsing_error=lambda _: None
-        )
+            return model | parser
+        parsed = RunnablePassthrough.assign(parsed=itemgetter("raw") | parser, parsing_error=lambda _: None)
         unparsed = RunnablePassthrough.assign(parsed=lambda _: None)
         return RunnableMap(raw=model) | parsed.with_fallbacks([unparsed], exception_key="parsing_error")
 
@@ -195,6 +190,39 @@ class ChatMetaThinker(Relay):
     def _call_settings(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         layers = ({name: getattr(self, name) for name in _SAMPLING}, self.model_kwargs, kwargs)
         return {key: value for layer in layers for key, value in layer.items() if value not in (None, [])}
+
+
+class _StructuredParser(BaseCumulativeTransformOutputParser[Any]):
+    """Reads a tool call or JSON text, whichever the candidate that answered was asked for."""
+
+    model_class: Any
+    arguments: dict[str, Any]
+    """Those of `with_structured_output`."""
+
+    def parse_result(self, result: list[Generation], *, partial: bool = False) -> Any:
+        message = cast(Any, result[0]).message
+        calls = message.tool_calls
+        if calls and self.arguments.get("tools"):  # it called one of the app's tools instead
+            return None
+        text = to_json(calls[0]["args"]).decode() if calls else message.text
+        if partial and "reasoning" not in message.response_metadata:  # the record comes with the last chunk
+            return (
+                None
+                if self.model_class
+                else JsonOutputParser().parse_result([Generation(text=text)], partial=True)
+            )
+        if refusal := Reply.of(message).refusal:
+            raise OutputParserException(f"The model refused: {refusal}")
+        if text.lstrip().startswith(("{", "[")):
+            _require_whole_json(text)
+        elif self.arguments.get("method") == "function_calling" and not message.invalid_tool_calls:
+            return None
+        return self.parse(text)
+
+    def parse(self, text: str) -> Any:
+        if self.model_class:
+            return PydanticOutputParser[Any](pydantic_object=self.model_class).parse(text)
+        return JsonOutputParser().parse(text)
 
 
 def _require_whole_json(text: str) -> None:

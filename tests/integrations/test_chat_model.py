@@ -223,3 +223,36 @@ def test_an_error_in_the_arguments_shows_no_password():
     with pytest.raises(ValueError, match="There is no model") as raised:
         ChatMetaThinker(log="postgresql://a:hunter2@b/c")
     assert "hunter2" not in str(raised.value)
+
+
+LABEL = {"title": "Label", "type": "object", "properties": {"label": {"type": "string"}}}
+
+
+@pytest.mark.parametrize(
+    ("reply", "arguments"),
+    [
+        ('{"label": "a late refund"}', {}),
+        ("No call.", {"method": "function_calling"}),
+        (Say("", tool_call=("Label", {"label": "refund"})), {"method": "function_calling"}),
+    ],
+    ids=["JSON", "no call", "a call"],
+)
+def test_structured_output_is_read_and_streamed_as_the_model_would(reply, arguments):
+    with MockProvider(reply) as server:
+        own, ours = (
+            model.with_structured_output(LABEL, **arguments)
+            for model in (server.model(), ChatMetaThinker(candidates=[server.model()]))
+        )
+        assert (ours.invoke(EGGS), list(ours.stream(EGGS))) == (own.invoke(EGGS), list(own.stream(EGGS)))
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (Say("Not that.", refusal=True), "refused"),
+        (Say('{"label": "a', finish="length"), "not whole"),
+    ],
+)
+def test_a_structured_stream_that_fails_says_why(reply, cause):
+    with MockProvider(reply) as server, pytest.raises(OutputParserException, match=cause):
+        list(ChatMetaThinker(candidates=[server.model()]).with_structured_output(LABEL).stream(EGGS))
