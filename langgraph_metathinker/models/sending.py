@@ -136,7 +136,7 @@ class Exchange(BaseCallbackHandler):
         # An agent raises if it cannot parse a reply, which was paid for all the same.
         unparsed = self._ended or (isinstance(self.error, Exception) and cut_off_reply(self.error))
         began = unparsed or self._streamed or isinstance(self.error, IncompleteStreamError)
-        if not (self.message or began or (timed_out and not self.error)):
+        if not (self.message or began or (timed_out and not isinstance(self.error, Exception))):
             return {**NO_USAGE, "calls": 1}
         received = self.message or unparsed
         received = received or AIMessage("".join(self._streamed), usage_metadata=self._running_count())
