@@ -12,16 +12,18 @@ has code judge it, and `respond` writes the reply once the policy has had enough
 from collections.abc import Sequence
 from functools import partial
 from os import PathLike
-from typing import Any, TypeAlias, cast
+from typing import Annotated, Any, TypeAlias, cast
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.channels import EphemeralValue, UntrackedValue
 from langgraph.config import get_stream_writer
 from langgraph.errors import GraphBubbleUp
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, Command
+from typing_extensions import TypedDict
 
 from langgraph_metathinker.budget import Budget
 from langgraph_metathinker.candidates import Candidate
@@ -32,12 +34,11 @@ from langgraph_metathinker.graph.context import Context
 from langgraph_metathinker.graph.linear import create_linear
 from langgraph_metathinker.graph.respond import labels, respond, summarize
 from langgraph_metathinker.graph.search import create_search
-from langgraph_metathinker.graph.state import REFUSED_COUNT, Input, Output, State
 from langgraph_metathinker.jobs import Node, Routine
 from langgraph_metathinker.models.relay import label_run
-from langgraph_metathinker.problem import NO_QUESTION, check_history_size, read_problem
+from langgraph_metathinker.problem import MAX_HISTORY_MESSAGES, NO_QUESTION, check_history_size, read_problem
 from langgraph_metathinker.request import Request
-from langgraph_metathinker.results import Turn, new_turn, upgrade_turn
+from langgraph_metathinker.results import Reasoning, Turn, new_turn, upgrade_turn
 from langgraph_metathinker.selection.choosing import SelectorLike
 from langgraph_metathinker.selection.policy import Decision
 from langgraph_metathinker.settings import Settings, load_settings
@@ -48,6 +49,44 @@ ModelLike: TypeAlias = str | Runnable[Any, Any] | Candidate
 
 STEPS_PER_ATTEMPT = 3
 _NAMESPACE = "langgraph_checkpoint_ns"
+REFUSED_COUNT = "refused_messages"
+
+
+def add_within_limit(thread: Any, new: Any) -> Any:
+    """`add_messages`, but too many are noted and kept out of the thread, which could never be used again."""
+    if isinstance(new, list) and len(new) > MAX_HISTORY_MESSAGES:
+        note = f"[A history of {len(new):,} messages was refused as too long.]"
+        new = HumanMessage(note, response_metadata={REFUSED_COUNT: len(new)})
+    return add_messages(thread, new)
+
+
+class Input(TypedDict, total=False):
+    messages: Annotated[list[AnyMessage], add_within_limit]
+    # These last one step, so that they cannot reach the next turn even if this one fails.
+    question: Annotated[str | None, EphemeralValue]
+    options: Annotated[dict[str, Any] | None, EphemeralValue]
+
+
+class Output(TypedDict, total=False):
+    messages: Annotated[list[AnyMessage], add_within_limit]
+    reasoning: Reasoning
+    structured_response: Any
+    options: Annotated[dict[str, Any] | None, EphemeralValue]
+    """None after a turn that had options, which clears a parent graph's copy."""
+
+
+class State(TypedDict, total=False):
+    """All but the messages is plain JSON, for checkpoints."""
+
+    messages: Annotated[list[AnyMessage], add_within_limit]
+    question: Annotated[str | None, EphemeralValue]
+    options: Annotated[dict[str, Any] | None, EphemeralValue]
+    turn: Any
+    """A Turn, or None between turns."""
+    reasoning: Reasoning
+    structured_response: Any
+    to_raise: Annotated[Any, UntrackedValue]
+    """It is never checkpointed, so a run that is resumed goes on without it."""
 
 
 def create_metathinker(
