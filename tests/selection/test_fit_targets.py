@@ -160,7 +160,7 @@ def test_prose_is_as_right_as_its_label_says_with_or_without_an_answer(report):
     ("name", "target", "by_effort"),
     [
         ("models-mmlupro", {"max_cost": 0.0003}, None),
-        ("models-simpleqa", {"max_loss": 3}, None),
+        ("models-simpleqa", {"max_loss": 1}, None),
         ("thinking-mmlupro", {"max_cost": 3000}, None),
         ("styles-gsm8k", {}, "utility"),
     ],
